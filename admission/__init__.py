@@ -1,0 +1,1 @@
+"""What a request must satisfy before anything is spent on it."""

@@ -1,0 +1,54 @@
+"""The one error type, and every reason for it."""
+
+from enum import Enum
+from typing import Any, Self
+
+
+class Reason(Enum):
+    """Why a request was refused. The value is the error's stable `code` and a metric label."""
+
+    status: int
+    meaning: str
+
+    def __new__(cls, code: str, status: int = 0, meaning: str = "") -> Self:
+        member = object.__new__(cls)
+        member._value_, member.status, member.meaning = code, status, meaning
+        return member
+
+    INVALID_JSON = "invalid_json", 400, "The body is not a JSON object."
+    INVALID_VALUE = "invalid_value", 400, "A field has the wrong type, or a value out of range."
+    LIMIT_EXCEEDED = "limit_exceeded", 400, "A field is past a limit of count or size."
+    TOO_DEEP = "too_deep", 400, "JSON is nested too deeply, or holds a cycle."
+    NOT_ALLOWED = "not_allowed", 400, "The field steers the server, and the operator has not allowed it."
+    UNSUPPORTED = "unsupported", 400, "The field, or this combination of fields, cannot be served."
+    GRAMMAR_TOO_LARGE = "grammar_too_large", 400, "A grammar's source is past the size limit."
+    GRAMMAR_INVALID = "grammar_invalid", 400, "A grammar is malformed, or nothing can satisfy it."
+    GRAMMAR_TOO_COSTLY = "grammar_too_costly", 400, "No engine compiles and masks the grammar within budget."
+    UNAUTHENTICATED = "invalid_api_key", 401, "The key is missing or unknown."
+    FORBIDDEN = "forbidden", 403, "The route needs an operator's key."
+    NOT_FOUND = "not_found", 404, "There is no such route."
+    MODEL_NOT_FOUND = "model_not_found", 404, "No such model is served."
+    METHOD_NOT_ALLOWED = "method_not_allowed", 405, "The route does not take this HTTP method."
+    BODY_TOO_LARGE = "body_too_large", 413, "The body is past the size limit."
+    CONSTRAINT_VIOLATED = "constraint_violated", 422, "The reply ended without obeying its constraint."
+    MASK_OVERRUN = "mask_overrun", 422, "The grammar went past its budget during decoding."
+    CHECK_TOO_COSTLY = "check_too_costly", 422, "Checking the finished reply went past its budget."
+    TOO_MANY_REQUESTS = "too_many_requests", 429, "The tenant is at its cap on concurrent requests."
+    OVER_SHARE = "over_share", 429, "The tenant is past its share of compile time while others need it."
+    INTERNAL = "internal_error", 500, "A fault in the server."
+    OVERLOADED = "overloaded", 503, "A queue or cache is full, or the machine is too busy."
+    UNAVAILABLE = "unavailable", 503, "A tier that the request needs is down."
+
+
+class Refusal(Exception):
+    """A request cannot be served. `param` is the field at fault, as the caller spelled it."""
+
+    def __init__(
+        self, reason: Reason, message: str, param: str | None = None, retry_after_s: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.reason, self.message, self.param = reason, message, param
+        self.retry_after_s = retry_after_s or (1 if reason.status in (429, 503) else None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Refusal, (self.reason, self.message, self.param, self.retry_after_s)

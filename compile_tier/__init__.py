@@ -1,0 +1,1 @@
+"""From a grammar to a plan for enforcing it: compiling, scheduling and caching."""

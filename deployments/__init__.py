@@ -1,0 +1,1 @@
+"""The Ray Serve deployments, the application builder and the command line."""
