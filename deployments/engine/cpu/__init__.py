@@ -1,0 +1,1 @@
+"""Runs vLLM's official wheel on a machine with no accelerator."""
