@@ -52,3 +52,30 @@ class Refusal(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Refusal, (self.reason, self.message, self.param, self.retry_after_s)
+
+
+def excerpt(value: object) -> str:
+    """A caller's value as a message may show it: short, and never a container's contents."""
+    if isinstance(value, str):
+        return repr(value[:40]) + ("..." if len(value) > 40 else "")
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, int):
+        return str(value) if value.bit_length() < 128 else "a huge integer"
+    if isinstance(value, float):
+        return repr(value)
+    return "an object" if isinstance(value, dict) else "a list"
+
+
+def invalid(param: str, expected: str, value: object) -> Refusal:
+    return Refusal(Reason.INVALID_VALUE, f"`{param}` must be {expected}; got {excerpt(value)}.", param)
+
+
+def too_many(param: str, count: int, unit: str, limit: int, source: str) -> Refusal:
+    """`source` names the setting, or whatever else the limit comes from."""
+    message = f"`{param}` has {count:,} {unit}; the limit is {limit:,} ({source}). Send fewer."
+    return Refusal(Reason.LIMIT_EXCEEDED, message, param)
+
+
+def unsupported(param: str, why: str) -> Refusal:
+    return Refusal(Reason.UNSUPPORTED, f"`{param}` {why}", param)
