@@ -14,7 +14,7 @@ class KernellessWorker(WorkerBase):
     """Tracks requests from step to step. Subclasses supply `admit`, `release`, `forward` and `sample`.
 
     The engine alternates `execute_model` and `sample_tokens`, and fills grammar masks in between. The async
-    scheduler plans a step before it has seen the last one's tokens, so the worker keeps its own record of them.
+    scheduler plans a step before it has seen the last one's tokens, so the worker keeps its own record.
     """
 
     def admit(self, sequence: Sequence) -> None:

@@ -35,7 +35,9 @@ class Adapters:
         return self.loaded[request.lora_int_id]
 
     def _read(self, path: str) -> Adapter:
-        folder = Path(path).expanduser()
+        from vllm.lora.utils import get_adapter_absolute_path  # slow to import
+
+        folder = Path(get_adapter_absolute_path(path))
         if not (folder / "adapter_model.safetensors").is_file():
             raise ValueError(f"--lora-modules: {path} is not a folder that holds adapter_model.safetensors.")
         peft = PEFTHelper.from_local_dir(str(folder), None)

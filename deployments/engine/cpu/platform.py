@@ -57,7 +57,7 @@ class KernellessPlatform(CpuPlatform):
 
 @cache
 def _settle_flags_first() -> None:
-    """vLLM shows a platform its config only after filling in defaults, too late to tell what was asked for."""
+    """A platform's own hooks run after vLLM fills in defaults, too late to tell what was asked for."""
     from vllm.engine.arg_utils import EngineArgs
 
     create_model_config = EngineArgs.create_model_config

@@ -34,6 +34,9 @@ class Sampler:
         params.repetition_penalty = float(np.clip(params.repetition_penalty, *PENALTY_RANGE))
         if params.seed is not None:
             params.seed = (params.seed + 2**63) % 2**64 - 2**63
+        # The frontend checks bad words against the tokenizer, which may know more tokens than the model.
+        words = params.bad_words_token_ids or ()
+        params._bad_words_token_ids = [word for word in words if word[-1] < self._vocab_size]
         self._requests.add_request(sequence.id, sequence.prompt_length, sequence.tokens, 0, 0)
         self._stock.add_request(self._requests.req_id_to_index[sequence.id], params)
 

@@ -48,6 +48,9 @@ class TransformersWorker(KernellessWorker):
         self.sampler = Sampler(self.vllm_config)  # only now is the context length final
 
     def admit(self, sequence: Sequence) -> None:
+        # With --language-model-only, the frontend lets through media tokens that have no embedding.
+        last = self.vocab_size - 1
+        sequence.tokens = [min(token, last) for token in sequence.tokens]
         self.states[sequence.id] = _State(sequence.lora and self.model.adapters.get(sequence.lora))
         self.sampler.add(sequence)
 
