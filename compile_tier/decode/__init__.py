@@ -1,0 +1,1 @@
+"""What runs inside the engine: loading plans, and filling masks on a budget."""

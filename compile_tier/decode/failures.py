@@ -1,0 +1,16 @@
+"""The ways in which a grammar ends a sequence during decoding."""
+
+from admission.errors import Reason, Refusal
+
+
+def overrun(cause: str) -> Refusal:
+    message = f"The grammar became too costly during decoding: {cause}. Simplify its repeats or alternatives."
+    return Refusal(Reason.MASK_OVERRUN, message)
+
+
+def no_token_allowed() -> Refusal:
+    return Refusal(
+        Reason.CONSTRAINT_VIOLATED,
+        "No token could continue the reply: the grammar reached a dead end, or allowed_token_ids, bad_words "
+        "or stop_token_ids ruled out all that it allows.",
+    )

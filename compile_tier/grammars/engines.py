@@ -1,0 +1,162 @@
+"""XGrammar and llguidance behind one interface, on the same token table."""
+
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+import llguidance
+import numpy as np
+import numpy.typing as npt
+import xgrammar
+import zstandard
+
+from compile_tier.plan import Form, Path, Program
+from compile_tier.spec import Kind
+from compile_tier.vocabulary import Vocabulary
+
+Bitmask = npt.NDArray[np.int32]
+
+# Building is vetted under a deadline, so it may be larger than llguidance's default. Steps keep their limits.
+_LIMITS = llguidance.LLParserLimits(initial_lexer_fuel=20_000_000, verbose_errors=False)
+
+
+class EngineError(Exception):
+    """An engine refused a grammar, or gave up on a mask."""
+
+
+class Matcher(Protocol):
+    """One sequence's place in a grammar. Stop tokens are masked until it is complete, and never accepted."""
+
+    def fill(self, bitmask: Bitmask, row: int) -> None: ...
+    def accept(self, token: int) -> bool: ...
+    def rollback(self, count: int) -> None: ...
+    def complete(self) -> bool: ...
+
+
+Loaded = Callable[[Collection[int]], Matcher]  # from a request's stop tokens to a fresh matcher
+
+
+class Engines:
+    """Both engines, ready for one vocabulary."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._plain = xgrammar.TokenizerInfo.deserialize_json(vocabulary.plain)
+        same = vocabulary.full == vocabulary.plain
+        self._full = self._plain if same else xgrammar.TokenizerInfo.deserialize_json(vocabulary.full)
+        self.tokens: list[bytes] = self._full.decoded_vocab
+        self.tokens += [b""] * (self._full.vocab_size - len(self.tokens))
+        self.eos_id = vocabulary.eos_id
+        self.special_ids = frozenset({*vocabulary.special_ids, self.eos_id})
+        self.special_texts = frozenset(self.tokens[i].decode(errors="replace") for i in self.special_ids) - {""}
+        self.tokenizer: llguidance.LLTokenizer = llguidance.LLTokenizer(_TokenTable(self))  # type: ignore[arg-type]
+
+    def bitmask(self, rows: int = 1) -> Bitmask:
+        return np.full((rows, -(-len(self.tokens) // 32)), -1, np.int32)
+
+    def table(self, kind: Kind) -> xgrammar.TokenizerInfo:
+        return self._full if kind in (Kind.TAG, Kind.LARK) else self._plain
+
+    def load(self, program: Program) -> Loaded:
+        form = program.form
+        if program.path is Path.LLGUIDANCE:
+            return self.load_llguidance(form)
+        if program.path is Path.SOURCE:
+            return load_xgrammar(self.compile_cold(form))
+        text = zstandard.decompress(program.artifact).decode()
+        return load_xgrammar(xgrammar.CompiledGrammar.deserialize_json(text, self.table(form.kind)))
+
+    def compile_cold(self, form: Form) -> xgrammar.CompiledGrammar:
+        compiler = xgrammar.GrammarCompiler(self.table(form.kind), max_threads=1, cache_enabled=False)
+        return compiler.compile_grammar(self.parse(form))
+
+    def parse(self, form: Form) -> xgrammar.Grammar:
+        match form.kind:
+            case Kind.JSON:
+                return xgrammar.Grammar.from_json_schema(form.text, **form.options)
+            case Kind.REGEX:
+                return xgrammar.Grammar.from_regex(form.text)
+            case Kind.LARK:
+                return xgrammar.Grammar.from_lark(form.text, tokenizer_info=self._full)
+            case Kind.TAG:
+                return xgrammar.Grammar.from_structural_tag(form.text)
+            case _:
+                return xgrammar.Grammar.from_ebnf(form.text)
+
+    def load_llguidance(self, form: Form) -> Loaded:
+        # Forcing would narrow a mask to one tokenization, which XGrammar's masks never do.
+        lark = f'{form.text}\n%llguidance {{"no_forcing": true}}'
+        prototype = llguidance.LLMatcher(
+            self.tokenizer, llguidance.LLMatcher.grammar_from_lark(lark), log_level=0, limits=_LIMITS
+        )
+        prototype.compute_bitmask()  # copies inherit the lexer states that this builds
+        if prototype.is_error():
+            raise EngineError(prototype.get_error())
+        return lambda stops: _LlguidanceMatcher(prototype.deep_copy(), stops, self.eos_id)
+
+
+def load_xgrammar(compiled: xgrammar.CompiledGrammar) -> Loaded:
+    return lambda stops: _XgrammarMatcher(xgrammar.GrammarMatcher(compiled, override_stop_tokens=list(stops)))
+
+
+class _TokenTable:
+    """What LLTokenizer reads from a TokenizerWrapper."""
+
+    is_tokenizer_wrapper = True
+    bos_token_id = None
+
+    def __init__(self, engines: Engines) -> None:
+        self._engines = engines
+        self.eos_token_id = engines.eos_id
+        self.tokens = engines.tokens
+        self.special_token_ids = sorted(engines.special_ids)
+
+    def __call__(self, text: str) -> list[int]:
+        return self._engines.tokenizer.greedy_tokenize(text)
+
+
+class _XgrammarMatcher:
+    def __init__(self, matcher: xgrammar.GrammarMatcher) -> None:
+        self._matcher = matcher
+
+    def fill(self, bitmask: Bitmask, row: int) -> None:
+        self._matcher.fill_next_token_bitmask(bitmask, row)
+
+    def accept(self, token: int) -> bool:
+        return bool(self._matcher.accept_token(token))
+
+    def rollback(self, count: int) -> None:
+        self._matcher.rollback(count)
+
+    def complete(self) -> bool:
+        return bool(self._matcher.is_completed())
+
+
+class _LlguidanceMatcher:
+    def __init__(self, matcher: llguidance.LLMatcher, stops: Collection[int], eos_id: int) -> None:
+        self._matcher = matcher
+        # llguidance knows only its own end token, so the request's other stop tokens are masked here.
+        self._stops = [(token >> 5, np.uint32(1 << (token & 31))) for token in stops if token != eos_id]
+
+    def fill(self, bitmask: Bitmask, row: int) -> None:
+        mask = bitmask[row]
+        self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
+        self._raise_if_failed()
+        if self._stops:
+            words, complete = mask.view(np.uint32), self.complete()
+            for word, bit in self._stops:
+                words[word] = words[word] | bit if complete else words[word] & ~bit
+
+    def accept(self, token: int) -> bool:
+        if self._matcher.try_consume_tokens([token]):
+            return True
+        self._raise_if_failed()
+        return False
+
+    def rollback(self, count: int) -> None:
+        self._matcher.rollback(count)
+
+    def complete(self) -> bool:
+        return self._matcher.is_accepting()
+
+    def _raise_if_failed(self) -> None:
+        if self._matcher.is_error():
+            raise EngineError(self._matcher.get_error())

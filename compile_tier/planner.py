@@ -1,0 +1,112 @@
+"""Decides how a grammar is to run, by trying the engines on it in killable workers."""
+
+import math
+
+from msgspec import Struct
+
+from admission.errors import Reason, Refusal
+from compile_tier.plan import Path, Plan, Program, Sealed
+from compile_tier.spec import Caller, Kind, Spec
+from compile_tier.vocabulary import Vocabulary
+from compile_tier.workers.pool import Job, Lane, Pool, TooCostly
+
+LANES = (
+    Lane(cpu_s=0.04, workers=2, niceness=0, queue=1024),
+    Lane(cpu_s=0.2, workers=2, niceness=10, queue=512),
+    Lane(cpu_s=1.0, workers=1, niceness=19, queue=64),
+    Lane(cpu_s=math.inf, workers=1, niceness=19, queue=16),
+)
+_UPGRADE_S = 1.0  # what XGrammar may spend on a grammar that llguidance already serves
+
+
+class Order(Struct, frozen=True):
+    """What to plan, and for whom."""
+
+    spec: Spec
+    caller: Caller
+    settle: bool = False  # a draft will not do
+    background: bool = False  # no request waits for it
+    draft: Sealed | None = None
+    banned: frozenset[str] = frozenset()  # engines that overran on this grammar
+
+
+class Examination(Struct, frozen=True):
+    spec: Spec
+    caller: Caller
+    program: Program
+    texts: list[str]
+
+
+class Planner:
+    def __init__(self, lanes: tuple[Lane, ...] = LANES) -> None:
+        self.pool = Pool("compile", "compile_tier.grammars.workbench", lanes)
+        self.vocabularies: set[str] = set()
+
+    async def learn(self, vocabulary: Vocabulary) -> None:
+        if (digest := vocabulary.digest()) not in self.vocabularies:
+            await self.pool.preload("learn", vocabulary)
+            self.vocabularies.add(digest)
+
+    async def plan(self, order: Order) -> Sealed:
+        self.pool.shares.admit(order.caller)
+        key = order.spec.key()
+        draft = order.draft.open(key) if order.draft else None
+        quick = draft.programs[0] if draft else await self._llguidance(order)
+        # llguidance reads EBNF through a conversion that can lose some of its language, so it is the fallback.
+        if isinstance(quick, Program) and not order.settle and order.spec.kind is not Kind.EBNF:
+            return Sealed.of(Plan(key, (quick,), settled=False))
+        results = (await self._xgrammar(order, only_engine=isinstance(quick, Refusal)), quick)
+        if programs := tuple(each for each in results if isinstance(each, Program)):
+            return Sealed.of(Plan(key, programs, settled=True))
+        raise _combined(*(each for each in results if isinstance(each, Refusal)))
+
+    async def examine(self, asked: Examination) -> list[bool]:
+        self.pool.shares.admit(asked.caller)
+        spec = asked.spec
+        args = (spec.vocabulary, asked.program, asked.texts)
+        job = Job("examine", args, asked.caller, spec.budget.compile_seconds, spec.budget.compile_memory_bytes, 1)
+        try:
+            allowed: list[bool] = await self.pool.run(job)
+        except TooCostly as killed:
+            raise Refusal(Reason.CHECK_TOO_COSTLY, f"The text cannot be checked: {killed}.") from None
+        return allowed
+
+    def load(self) -> int:
+        """Queued work, for the autoscaler. A tenant's costly jobs count as one, however many they are."""
+        shares = self.pool.shares
+        return sum(1 if shares.sends_costly_jobs(tenant) else jobs for tenant, jobs in self.pool.open_jobs.items())
+
+    async def _llguidance(self, order: Order) -> Program | Refusal:
+        return await self._build(order, Path.LLGUIDANCE, (order.spec,), order.spec.budget.compile_seconds, 0)
+
+    async def _xgrammar(self, order: Order, only_engine: bool) -> Program | Refusal:
+        cpu_s = min(order.spec.budget.compile_seconds, math.inf if only_engine else _UPGRADE_S)
+        return await self._build(order, Path.ARTIFACT, (order.spec, only_engine), cpu_s, 2 if order.background else 1)
+
+    async def _build(
+        self, order: Order, path: Path, args: tuple[object, ...], cpu_s: float, lane: int
+    ) -> Program | Refusal:
+        if path.engine == order.spec.disabled_engine:
+            return Refusal(Reason.GRAMMAR_INVALID, "turned off on this server")
+        if path.engine in order.banned:
+            return Refusal(Reason.GRAMMAR_TOO_COSTLY, "its masks went past their budget during decoding")
+        job = Job(f"build_{path.engine}", args, order.caller, cpu_s, order.spec.budget.compile_memory_bytes, lane)
+        try:
+            result: Program | Refusal = await self.pool.run(job)
+        except TooCostly as killed:
+            if path is Path.LLGUIDANCE:  # the quick engine; trying the other would double the deadline
+                raise Refusal(Reason.GRAMMAR_TOO_COSTLY, f"The grammar is too costly: {killed}. {_ADVICE}") from None
+            return Refusal(Reason.GRAMMAR_TOO_COSTLY, str(killed))
+        except RecursionError:
+            raise Refusal(Reason.GRAMMAR_TOO_COSTLY, f"The grammar is nested too deeply. {_ADVICE}") from None
+        return result
+
+
+_ADVICE = "Simplify its repeats, patterns or alternatives."
+
+
+def _combined(xgrammar: Refusal, llguidance: Refusal) -> Refusal:
+    causes = f"XGrammar: {xgrammar.message}. llguidance: {llguidance.message}."
+    if Reason.GRAMMAR_TOO_COSTLY in (xgrammar.reason, llguidance.reason):
+        return Refusal(Reason.GRAMMAR_TOO_COSTLY, f"The grammar is too costly. {causes} {_ADVICE}")
+    return Refusal(Reason.GRAMMAR_INVALID, f"The grammar is not valid. {causes}")

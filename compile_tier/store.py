@@ -1,0 +1,106 @@
+"""The plans that a model replica holds, as files that its engine reads."""
+
+import math
+import pathlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from admission.errors import Reason, Refusal
+from compile_tier.cache import FairCache
+from compile_tier.handle import Handle, write_program
+from compile_tier.plan import Path, Sealed
+from compile_tier.planner import Order
+from compile_tier.tasks import Background, SingleFlight
+
+_RETRY_UPGRADE_S = 5.0
+_PAGE = 4096
+
+
+@dataclass
+class _Held:
+    files: dict[str, int] = field(default_factory=dict)  # all that requests may still be running on
+    programs: list[tuple[str, Path]] = field(default_factory=list)  # the preferred one first
+    settled: bool = False
+    warm: bool = False  # the engine has loaded the first
+    upgrade_after: float = 0.0
+
+
+class Store:
+    """A grammar's first request runs on a draft. Its second starts an upgrade, which no request waits for."""
+
+    def __init__(
+        self,
+        folder: pathlib.Path,
+        capacity: int,
+        resolve: Callable[[Order], Awaitable[Sealed]],
+        preload: Callable[[Handle], Awaitable[None]],
+    ) -> None:
+        self._folder, self._resolve, self._preload = folder, resolve, preload
+        self._cache: FairCache[_Held] = FairCache("replica", capacity, self._delete)
+        self._fetches: SingleFlight[None] = SingleFlight()
+        self._upgrades = Background()
+
+    @asynccontextmanager
+    async def hold(self, key: str, order: Order) -> AsyncIterator[Handle]:
+        """The program for one request. Its file stays until the block ends."""
+        held = self._cache.get(key)
+        if held and held.programs and time.monotonic() > held.upgrade_after:
+            held.upgrade_after = math.inf
+            self._upgrades.spawn(self._upgrade(key, replace(order, settle=True, background=True), held))
+        while not (held and held.programs and (held.settled or not order.settle)):
+            await self._fetches.run((key, order.settle, order.caller.tenant), lambda: self._fetch(key, order))
+            held = self._cache.peek(key)
+        self._cache.pin(key, 1)
+        try:
+            yield _handle(held.programs[0 if held.warm or order.settle else -1], order)
+        finally:
+            self._cache.pin(key, -1)
+
+    def invalidate(self, key: str) -> None:
+        """The next request asks the cluster again."""
+        if held := self._cache.peek(key):
+            held.programs, held.settled, held.warm, held.upgrade_after = [], False, False, 0.0
+
+    def close(self) -> None:
+        self._upgrades.cancel()
+
+    async def _upgrade(self, key: str, order: Order, held: _Held) -> None:
+        try:
+            await self._fetch(key, order)  # even for a settled plan: it tells the shard that this one is reused
+            if self._cache.peek(key) is held:
+                async with self.hold(key, order) as handle:
+                    await self._preload(handle)
+                held.warm = True
+        except Refusal:
+            held.upgrade_after = time.monotonic() + _RETRY_UPGRADE_S
+
+    async def _fetch(self, key: str, order: Order) -> None:
+        plan = (await self._resolve(order)).open(key)
+        if plan is None:
+            raise Refusal(Reason.UNAVAILABLE, "The compiled grammar arrived corrupt. Retry shortly.")
+        held = self._cache.peek(key) or _Held()
+        if held.settled and not plan.settled:
+            return
+        full = Refusal(Reason.OVERLOADED, "The replica's grammar store is full of running requests. Retry shortly.")
+        try:
+            written = [write_program(self._folder, key, program) for program in plan.programs]
+        except OSError:
+            raise full from None
+        files = held.files | {name: size + -size % _PAGE for name, size in written}
+        if not self._cache.put(key, held, sum(files.values()), order.caller.tenant):
+            self._delete(_Held({name: 0 for name in files if name not in held.files}))
+            raise full
+        held.files, held.settled = files, plan.settled
+        held.programs = [(name, program.path) for (name, _), program in zip(written, plan.programs, strict=True)]
+
+    def _delete(self, held: _Held) -> None:
+        for name in held.files:
+            (self._folder / name).unlink(missing_ok=True)
+
+
+def _handle(program: tuple[str, Path], order: Order) -> Handle:
+    return Handle(*program, order.caller, order.spec.budget.mask_seconds)

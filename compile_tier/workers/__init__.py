@@ -1,0 +1,1 @@
+"""Killable processes, and the fair order in which they take jobs."""
