@@ -113,9 +113,7 @@ def stop_token_ids(value: Any, param: str, scope: Scope) -> list[int]:
 
 def allowed_token_ids(value: Any, param: str, scope: Scope) -> list[int]:
     if value == []:
-        raise Refusal(
-            Reason.INVALID_VALUE, f"`{param}` is empty, which allows no reply. Leave it out.", param
-        )
+        raise Refusal(Reason.INVALID_VALUE, f"`{param}` is empty, which allows no reply. Leave it out.", param)
     return _capped_ids(value, param, scope, MAX_ALLOWED_TOKEN_IDS)
 
 

@@ -18,9 +18,7 @@ def check_combinations(body: dict[str, Any], sizes: dict[str, int], scope: Scope
     n: int = body.get("n", 1)
     if prompts * n > scope.limits.max_sequences:
         param = "n" if n > 1 else "prompt"
-        raise too_many(
-            param, prompts * n, "sequences over all prompts", scope.limits.max_sequences, "max_sequences"
-        )
+        raise too_many(param, prompts * n, "sequences over all prompts", scope.limits.max_sequences, "max_sequences")
     if body.get("use_beam_search"):
         if 2 * n > (most := min(scope.facts.max_logprobs, scope.facts.vocab_size)):
             raise invalid("n", f"at most {most // 2} in beam search (half of --max-logprobs)", n)
@@ -37,14 +35,12 @@ def check_combinations(body: dict[str, Any], sizes: dict[str, int], scope: Scope
 def _prompts(body: dict[str, Any], route: Route) -> int:
     if route is Route.CHAT_BATCH:
         return len(body["messages"])
+    if body.get("input") == [] and not (body.get("instructions") or body.get("previous_input_messages")):
+        raise Refusal(Reason.INVALID_VALUE, "`input` is empty. Send text or at least one message.", "input")
     if route is not Route.COMPLETIONS:
         return 1
     prompt, embeds = body.get("prompt"), body.get("prompt_embeds", [])
-    texts = (
-        len(prompt)
-        if prompt and isinstance(prompt, list) and not isinstance(prompt[0], int)
-        else bool(prompt)
-    )
+    texts = len(prompt) if prompt and isinstance(prompt, list) and not isinstance(prompt[0], int) else bool(prompt)
     if total := texts + (len(embeds) if isinstance(embeds, list) else 1):
         return total
     raise Refusal(Reason.INVALID_VALUE, "`prompt` is empty. Send text or token ids.", "prompt")
@@ -83,9 +79,7 @@ def _check_logprob_entries(
     if "logprob_token_ids" in body:
         param, sampled = "logprob_token_ids", len(body["logprob_token_ids"])
     of_replies = prompts * max_tokens * width(sampled)
-    of_prompts = min(prompt_bytes, prompts * scope.facts.max_model_len) * width(
-        prompted
-    )  # a token has a byte
+    of_prompts = min(prompt_bytes, prompts * scope.facts.max_model_len) * width(prompted)  # a token has a byte
     entries, most = body.get("n", 1) * (of_replies + of_prompts), scope.limits.max_logprob_entries
     if entries > most:
         param = "prompt_logprobs" if of_prompts > of_replies and "prompt_logprobs" in body else param
@@ -96,9 +90,7 @@ def _check_logprob_entries(
         raise Refusal(Reason.LIMIT_EXCEEDED, message, param)
 
 
-def _check_copies(
-    body: dict[str, Any], sizes: dict[str, int], scope: Scope, prompts: int, prompt_bytes: int
-) -> None:
+def _check_copies(body: dict[str, Any], sizes: dict[str, int], scope: Scope, prompts: int, prompt_bytes: int) -> None:
     """Each copy after the first counts."""
     most = scope.limits.max_repeated_bytes
     echo = next((name for name in _ECHOES if body.get(name)), None)

@@ -1,5 +1,6 @@
 """Reads a config file, and explains what is wrong with one without showing its values."""
 
+import codecs
 import difflib
 from collections.abc import Hashable
 from pathlib import Path
@@ -33,7 +34,10 @@ class _Loader(yaml.SafeLoader):
 def read_config(path: str | Path) -> dict[str, Any]:
     """The settings in a YAML or JSON file. An empty file has none."""
     try:
-        data = yaml.load(Path(path).read_bytes(), _Loader)
+        content = Path(path).read_bytes()
+        if content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+            content = content.replace(b"\t", b" ")  # JSON may be indented with tabs, which PyYAML rejects
+        data = yaml.load(content, _Loader)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which could hold a key
@@ -45,9 +49,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}, position {error.position}: {error.reason}; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise ConfigError(
-            f"{path}: a value cannot be read ({type(error).__name__}); put it in quotes"
-        ) from None
+        raise ConfigError(f"{path}: a value cannot be read ({type(error).__name__}); put it in quotes") from None
     if data is not None and not isinstance(data, dict):
         raise ConfigError(f"{path}: expected settings, as `name: value` lines")
     return data or {}
@@ -62,13 +64,13 @@ def validated(model_class: type[Model], data: object) -> Model:
 
 
 def _explain(detail: ErrorDetails, model_class: type[BaseModel]) -> str:
-    steps = (
-        f"[{step}]" if isinstance(step, int) else f".{step}" for step in detail["loc"] if step != "[key]"
-    )
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in detail["loc"] if step != "[key]")
     setting, cause = "".join(steps).removeprefix("."), detail["msg"].removeprefix("Value error, ")
     if detail["type"] == "extra_forbidden":
         close = difflib.get_close_matches(str(detail["loc"][-1]), _setting_names(model_class), n=1)
         cause = "there is no such setting" + (f" here; did you mean `{close[0]}`?" if close else "")
+    elif detail["type"] in ("model_type", "dict_type"):
+        cause = "expected `name: value` lines under it, with a plain space after each colon"
     return f"{setting}: {cause}" if setting else cause
 
 

@@ -57,9 +57,7 @@ def take_options(body: dict[str, Any], scope: Scope) -> tuple[Whitespace, bool]:
             asked = _whitespace_of(values.name(pattern, param, scope), param)
             whitespace = Whitespace.COMPACT if compact else asked
     closed = given.get("disable_additional_properties")
-    return whitespace, closed is None or values.flag(
-        closed, "structured_outputs.disable_additional_properties"
-    )
+    return whitespace, closed is None or values.flag(closed, "structured_outputs.disable_additional_properties")
 
 
 def _whitespace_of(pattern: str, param: str) -> Whitespace:

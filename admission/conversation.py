@@ -1,4 +1,8 @@
-"""Messages in every protocol: how many there are, and what they would make the server load."""
+"""Messages in every protocol: how much of them vLLM must validate, and what they would make it load.
+
+vLLM tries each message, part and tool against dozens of types on its event loop, so their entries cost
+far more than those of a schema, and have tighter limits than `max_json_values`.
+"""
 
 from typing import Any
 
@@ -12,8 +16,9 @@ from admission.steering import Steering
 
 _URLS = frozenset({"image_url", "audio_url", "video_url", "file_url"})
 _EMBEDS = frozenset({"prompt_embeds", "image_embeds", "audio_embeds", "video_embeds"})
-# A call's arguments and a tool's definition: the caller's own JSON, in which nothing is media.
-_OPAQUE = frozenset({"input", "arguments", "tool", "tools"})
+# Objects under these keys are the caller's own JSON: nothing in them is media, or is validated.
+_OPAQUE = frozenset({"input", "arguments", "parameters", "input_schema", "output_schema"})
+_LONGEST_PATH = 120  # of a `param`, which is made of the caller's keys
 
 
 def messages(value: Any, param: str, scope: Scope) -> Any:
@@ -30,7 +35,7 @@ def messages(value: Any, param: str, scope: Scope) -> Any:
     walk = _Walk(param, scope)
     for where, conversation in conversations.items():
         for index, message in enumerate(conversation):
-            walk.visit(values.mapping(message, f"{where}[{index}]"), f"{where}[{index}]")
+            walk.message(message, f"{where}[{index}]")
     return value
 
 
@@ -38,6 +43,20 @@ def text_or_messages(value: Any, param: str, scope: Scope) -> Any:
     if not isinstance(value, str | list):
         raise invalid(param, "a string or a list", value)
     return messages(value, param, scope) if value and isinstance(value, list) else value
+
+
+def tools(value: Any, param: str, scope: Scope) -> Any:
+    walk = _Walk(param, scope)
+    for index, tool in enumerate(values.sized(values.array(value, param), param, scope, "max_tools_bytes")):
+        walk.visit(values.mapping(tool, f"{param}[{index}]"), f"{param}[{index}]")
+    return value
+
+
+def documents(value: Any, param: str, scope: Scope) -> Any:
+    for index, each in enumerate(values.sized(values.array(value, param), param, scope, "max_template_bytes")):
+        if not isinstance(each, dict) or not all(isinstance(text, str) for text in each.values()):
+            raise invalid(f"{param}[{index}]", "an object of strings", each)
+    return value
 
 
 def _filled(value: Any, param: str) -> list[Any]:
@@ -51,20 +70,34 @@ class _Walk:
 
     def __init__(self, param: str, scope: Scope) -> None:
         self._param, self._scope = param, scope
-        self._parts = self._argument_values = 0
+        self._parts = self._keys = self._argument_values = 0
+
+    def message(self, message: object, where: str) -> None:
+        before = self._parts
+        self.visit(values.mapping(message, where), where)
+        # vLLM stops at the first bad item of a response's input, but holds some 200 KB of errors for each
+        # bad entry inside it.
+        parts, most = self._parts - before, self._scope.limits.max_item_parts
+        if parts > most and self._scope.route is Route.RESPONSES:
+            raise too_many(where, parts, "parts and list entries", most, "max_item_parts")
 
     def visit(self, node: dict[str, Any], where: str) -> None:
+        self._keys += len(node)
+        if self._keys > (most := self._scope.limits.max_message_keys):
+            raise too_many(self._param, self._keys, "or more keys", most, "max_message_keys")
         for key, value in node.items():
+            if key == "input_examples":  # sample arguments of an Anthropic tool, which vLLM does not read
+                continue
             if key in _URLS:
                 self._url(value.get("url") if isinstance(value, dict) else value, f"{where}.{key}")
+            elif key == "source" and isinstance(value, dict) and value.get("type") == "url":
+                self._url(value.get("url"), f"{where}.source.url")
             elif key in _EMBEDS or (key == "type" and isinstance(value, str) and value in _EMBEDS):
                 self._scope.require(Steering.EMBEDS, where)
             elif key == "arguments" and isinstance(value, str):
                 self._arguments(value, f"{where}.{key}")
-            elif isinstance(value, dict | list) and key not in _OPAQUE:
-                if key == "source" and isinstance(value, dict) and value.get("type") == "url":
-                    self._url(value.get("url"), f"{where}.source.url")
-                self._descend(value, f"{where}.{key[:40]}")
+            if isinstance(value, list) or (isinstance(value, dict) and key not in _OPAQUE):
+                self._descend(value, f"{where}.{key[:40]}" if len(where) < _LONGEST_PATH else where)
 
     def _descend(self, value: Any, where: str) -> None:
         if isinstance(value, dict):
@@ -72,10 +105,10 @@ class _Walk:
             return
         self._parts += len(value)
         if self._parts > (most := self._scope.limits.max_content_parts):
-            raise too_many(self._param, self._parts, "or more content parts", most, "max_content_parts")
+            raise too_many(self._param, self._parts, "or more parts and list entries", most, "max_content_parts")
         for index, item in enumerate(value):
             if isinstance(item, dict | list):
-                self._descend(item, f"{where}[{index}]")
+                self._descend(item, f"{where}[{index}]" if len(where) < _LONGEST_PATH else where)
 
     def _url(self, url: object, where: str) -> None:
         if url and values.string(url, where)[:5].lower() != "data:":

@@ -18,7 +18,10 @@ CUSTOM_PARAMETERS = (
     b'{"type":"object","properties":{"input":{"type":"string",'
     b'"description":"The text payload for this tool."}},"required":["input"],"additionalProperties":false}'
 )
-SEARCH_PARAMETERS = b'{"type":"object","properties":{"query":{"type":"string"}},"required":["query"]}'
+SEARCH_PARAMETERS = (
+    b'{"type":"object","properties":{"query":{"type":"string",'
+    b'"description":"What to search the available tools for."}},"required":["query"]}'
+)
 
 
 class Function(Struct, frozen=True):
@@ -86,9 +89,7 @@ class _Reader:
             if grammar := form.get("type") == "grammar":
                 param = f"{where}.format.definition"
                 self._spend(values.size_of(values.string(form.get("definition"), param)), param)
-            yield Function(
-                prefix + name, name, f"{where}.format", CUSTOM_PARAMETERS, has_text_grammar=grammar
-            )
+            yield Function(prefix + name, name, f"{where}.format", CUSTOM_PARAMETERS, has_text_grammar=grammar)
         elif prefix:
             raise invalid(f"{where}.type", '"function" or "custom" inside a namespace', kind)
         elif kind == "namespace":
@@ -138,9 +139,7 @@ def _add_from_input(functions: dict[str, Function], items: list[dict[str, Any]],
         functions.setdefault(name, function)
 
 
-def _apply_tool_changes(
-    functions: dict[str, Function], messages: list[dict[str, Any]], reader: _Reader
-) -> None:
+def _apply_tool_changes(functions: dict[str, Function], messages: list[dict[str, Any]], reader: _Reader) -> None:
     removed: set[str] = set()
     for index, message in enumerate(messages):
         content = message.get("content")

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from admission import values
-from admission.errors import Reason, Refusal, excerpt
+from admission.errors import Reason, Refusal, excerpt, too_many
 from admission.limits import Limits
 from admission.nesting import count_values, parse_nested
 
@@ -89,6 +89,9 @@ def _structural_tag(value: object, param: str, limits: Limits) -> str:
     if not isinstance(tag, dict):
         raise malformed(param, f"must be a structural tag, which is a JSON object; got {excerpt(tag)}.")
     text = value if isinstance(value, str) else schema_source(tag, param, limits).decode()
+    for name in ("structures", "triggers"):  # the older form, in which each structure is one tool
+        if isinstance(items := tag.get(name), list) and len(items) > limits.max_tools:
+            raise too_many(param, len(items), name, limits.max_tools, "max_tools")
     pending: list[Any] = [tag]
     while pending:
         node = pending.pop()

@@ -22,7 +22,7 @@ def _not_a_flag(value: object) -> object:
 
 def _whole_size(value: object) -> object:
     # ByteSize stops at the first character that it does not know, and so reads "16,000" as 16.
-    if isinstance(value, str) and not re.fullmatch(r"(?i)\s*(\d+|\d*\.?\d+\s*([kmgt]i?)?b)\s*", value):
+    if not isinstance(value, int | float) and not re.fullmatch(r"(?i)\s*(\d+|\d*\.?\d+\s*([kmgt]i?)?b)\s*", str(value)):
         raise ValueError("write a number of bytes, or a size such as 16KiB or 1.5 MiB")
     return _not_a_flag(value)
 
@@ -48,7 +48,11 @@ class Limits(BaseModel):
     max_messages: Count = 4096
     """Messages or input items; in a batch, of all conversations together."""
     max_content_parts: Count = 8192
-    """Content parts, tool calls and other list entries inside all messages together."""
+    """Content parts, tool calls and other list entries inside all messages together; likewise in `tools`."""
+    max_item_parts: Count = 512
+    """Those inside one input item of `/v1/responses`, where vLLM's validation costs the most."""
+    max_message_keys: Count = 50_000
+    """Object keys in all messages together, outside schemas and calls' arguments; likewise in `tools`."""
     max_tools: Count = 512
     """Tools, with those in namespaces and those that messages add."""
     max_tools_bytes: Size = ByteSize(2 * MIB)

@@ -63,9 +63,7 @@ class TenantPolicy(BaseModel):
 
     keys_env: Annotated[tuple[str, ...], _LISTED] = Field(default=(), repr=False)
     """Environment variables that each hold one key."""
-    key_sha256: Annotated[tuple[Annotated[str, AfterValidator(_digest)], ...], _LISTED] = Field(
-        default=(), repr=False
-    )
+    key_sha256: Annotated[tuple[Annotated[str, AfterValidator(_digest)], ...], _LISTED] = Field(default=(), repr=False)
     """SHA-256 hashes of keys, in hex."""
     weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
     """The tenant's share of compile time, relative to others'."""

@@ -49,9 +49,7 @@ class Tool(Struct, frozen=True):
 
     name: str  # as vLLM's parsers report it in a call
     param: str  # where its parameters are in the request, as in tools[2].function.parameters
-    parameters: (
-        bytes | None
-    )  # their JSON Schema if calls must obey it: the call is forced, or the tool strict
+    parameters: bytes | None  # their JSON Schema if calls must obey it: the call is forced, or the tool strict
 
 
 class Constraint(Struct, frozen=True):

@@ -83,9 +83,7 @@ RULES: dict[str, Rule] = {
         "Text or token ids within the vocabulary, or up to `max_sequences` of either. Refused on Responses",
     ),
     "tokens": Rule(frozenset({Route.DETOKENIZE}), values.token_ids, "Token ids within the vocabulary"),
-    "documents": Rule(
-        CHAT | TOKENIZE, checks.sized("max_template_bytes", values.array), "Within `max_template_bytes`"
-    ),
+    "documents": Rule(CHAT | TOKENIZE, conversation.documents, "Objects of strings, within `max_template_bytes`"),
     "chat_template_kwargs": Rule(TEMPLATED | CHECK, checks.template_kwargs, "Within `max_template_bytes`"),
     "add_generation_prompt": _flag(CHAT | TOKENIZE),
     "continue_final_message": _flag(CHAT | TOKENIZE),
@@ -107,7 +105,7 @@ RULES: dict[str, Rule] = {
     "structural_tag": _grammar(),
     "tools": Rule(
         TEMPLATED | CHECK,
-        checks.sized("max_tools_bytes", values.array),
+        conversation.tools,
         "`max_tools`, `max_tools_bytes`, and each a [constraint](#constraints)",
         holds_schemas=True,
     ),
@@ -184,9 +182,7 @@ RULES: dict[str, Rule] = {
     "top_logprobs": Rule(CHAT | RESPONSES, checks.logprob_count, _LOGPROBS),
     "prompt_logprobs": Rule(CLASSIC, checks.logprob_count, _LOGPROBS),
     "logprob_token_ids": Rule(CLASSIC, checks.logprob_token_ids, "256 token ids within the vocabulary"),
-    "include": Rule(
-        RESPONSES, checks.sized("max_name_bytes", values.array), "A list within `max_name_bytes`"
-    ),
+    "include": Rule(RESPONSES, checks.sized("max_name_bytes", values.array), "A list within `max_name_bytes`"),
     "echo": _flag(CLASSIC),
     "include_stop_str_in_output": _flag(OPENAI),
     "skip_special_tokens": _flag(OPENAI),

@@ -29,8 +29,7 @@ COVERS = {
     Steering.KV_TRANSFER_PARAMS: "`kv_transfer_params`.",
     Steering.MEDIA_URLS: "Media in messages that the server would fetch, which is any URL but `data:`. "
     "`--allowed-media-domains` or `--allowed-local-media-path` allows it too.",
-    Steering.MM_KWARGS: "`mm_processor_kwargs` and `media_io_kwargs`. "
-    "`--trust-request-mm-kwargs` allows them too.",
+    Steering.MM_KWARGS: "`mm_processor_kwargs` and `media_io_kwargs`. `--trust-request-mm-kwargs` allows them too.",
     Steering.PRIORITY: "A `priority` other than 0, and the `X-Vllm-Priority` header.",
     Steering.VLLM_XARGS: "`vllm_xargs`.",
 }

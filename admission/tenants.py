@@ -53,9 +53,7 @@ class Tenants:
         if matches:
             return matches[0]
         fault = "The API key is not known." if keys else "An API key is needed."
-        raise Refusal(
-            Reason.UNAUTHENTICATED, f"{fault} Send one as `Authorization: Bearer KEY` or `x-api-key`."
-        )
+        raise Refusal(Reason.UNAUTHENTICATED, f"{fault} Send one as `Authorization: Bearer KEY` or `x-api-key`.")
 
 
 def _digests(name: str, tenant: TenantPolicy, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -65,10 +63,6 @@ def _digests(name: str, tenant: TenantPolicy, environ: Mapping[str, str]) -> Ite
         setting = f"tenants.{name}.keys_env[{index}]"
         if not (key := environ.get(variable, "").strip()):
             # Anything that does not look like a variable's name may be the key itself, pasted in.
-            shown = (
-                variable
-                if re.fullmatch(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|[A-Z]{1,12}", variable)
-                else "that it names"
-            )
+            shown = variable if re.fullmatch(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|[A-Z]{1,12}", variable) else "that it names"
             raise ConfigError(f"{setting}: the environment variable {shown} is not set, or is empty")
         yield setting, key_digest(key)

@@ -64,9 +64,7 @@ def _anthropic_choice(body: dict[str, Any]) -> tuple[Mode, str]:
     kind = choice.get("type")
     if not isinstance(kind, str) or kind not in _ANTHROPIC_MODES:
         raise invalid(f"{_PARAM}.type", '"none", "auto", "any" or "tool"', kind)
-    return _ANTHROPIC_MODES[kind], values.string(
-        choice.get("name"), f"{_PARAM}.name"
-    ) if kind == "tool" else ""
+    return _ANTHROPIC_MODES[kind], values.string(choice.get("name"), f"{_PARAM}.name") if kind == "tool" else ""
 
 
 def _named(name: str, functions: dict[str, Function]) -> Function:
