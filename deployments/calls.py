@@ -1,0 +1,62 @@
+"""Everything that one tier can ask of another."""
+
+from msgspec import Struct
+
+from admission.request import Admitted, ModelFacts
+from compile_tier.plan import Sealed
+from compile_tier.planner import Examination, Order
+from compile_tier.shard import Verdict
+from compile_tier.spec import Budget, Caller
+from compile_tier.vocabulary import Vocabulary
+from deployments.link.wire import Method
+
+INGRESS, MODEL, CACHE, COMPILE = "ingress", "model", "cache", "compile"
+
+
+class Served(Struct, frozen=True):
+    facts: ModelFacts
+    listing: bytes  # vLLM's answer to /v1/models
+    version: str
+
+
+class Advert(Struct, frozen=True):
+    """What a replica tells its callers about itself."""
+
+    deployment: str
+    rank: int
+    draining: bool = False
+    served: Served | None = None  # a model replica's
+    vocabularies: frozenset[str] = frozenset()  # those that a compile actor has learned
+
+
+class Forward(Struct, frozen=True):
+    admitted: Admitted
+    request_id: str
+    caller: Caller
+    budget: Budget
+
+
+class Head(Struct, frozen=True):
+    """Opens a successful reply, whose body follows as bytes. Anything else is a Refusal."""
+
+    headers: list[tuple[bytes, bytes]]
+
+
+# Of a model replica.
+FORWARD: Method[Forward, Head | bytes] = Method("forward", Forward, Head | bytes)
+
+# Of a cache shard.
+RESOLVE: Method[Order, Sealed] = Method("resolve", Order, Sealed)
+CONDEMN: Method[Verdict, None] = Method("condemn", Verdict, None)
+
+# Of a compile actor.
+LEARN: Method[Vocabulary, None] = Method("learn", Vocabulary, None)
+PLAN: Method[Order, Sealed] = Method("plan", Order, Sealed)
+EXAMINE: Method[Examination, list[bool]] = Method("examine", Examination, list[bool])
+SUSPEND: Method[tuple[str, float], None] = Method("suspend", tuple[str, float], None)  # tenant, seconds
+
+# Of an ingress replica: holds one of a tenant's slots, given its name and cap, for as long as it is open.
+HOLD_SLOT: Method[tuple[str, int], bool] = Method("hold_slot", tuple[str, int], bool)
+
+# Of every replica.
+METRICS: Method[None, list[bytes]] = Method("metrics", None, list[bytes])  # one exposition for each process

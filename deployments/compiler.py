@@ -1,0 +1,32 @@
+"""The compile actor: a planner and its killable workers, on a CPU node."""
+
+from compile_tier.planner import Planner
+from compile_tier.vocabulary import Vocabulary
+from deployments import calls
+from deployments.link.member import Member
+
+
+class CompileActor:
+    async def __init__(self) -> None:  # type: ignore[misc]
+        self._planner = Planner()
+        self._member = Member(calls.COMPILE)
+        server = self._member.server
+        server.answer(calls.LEARN, self._learn)
+        server.answer(calls.PLAN, self._planner.plan)
+        server.answer(calls.EXAMINE, self._planner.examine)
+        server.answer(calls.SUSPEND, self._suspend)
+        await self._member.join()
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return {"load": self._planner.load()}
+
+    async def __del__(self) -> None:
+        await self._member.leave()
+        self._planner.pool.close()
+
+    async def _learn(self, vocabulary: Vocabulary) -> None:
+        await self._planner.learn(vocabulary)
+        self._member.advertise(vocabularies=frozenset(self._planner.vocabularies))
+
+    async def _suspend(self, suspension: tuple[str, float]) -> None:
+        self._planner.pool.shares.suspend(*suspension)

@@ -1,0 +1,102 @@
+"""Stands in for `AsyncLLM.generate`, which every route's grammar reaches."""
+
+import asyncio
+import copy
+import logging
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing
+from typing import Any
+
+from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+
+from admission.errors import Reason, Refusal
+from compile_tier import metrics
+from compile_tier.decode.failures import no_token_allowed
+from compile_tier.handle import Handle
+from compile_tier.spec import Spec
+from deployments.engine import errors
+from deployments.engine.exchange import CURRENT, Exchange
+from deployments.engine.grammars import Asked, Grammars, encode_handle, naming
+from deployments.engine.seam import from_engine_message
+from deployments.engine.traffic import Traffic
+
+logger = logging.getLogger(__name__)
+
+
+class Generation:
+    def __init__(self, engine: Any, grammars: Grammars, traffic: Traffic) -> None:
+        self._generate, self._tokenizer = engine.generate, engine.renderer.get_tokenizer()
+        self._grammars, self._traffic = grammars, traffic
+
+    async def generate(self, prompt: Any, sampling_params: Any, request_id: str, **options: Any) -> AsyncIterator[Any]:
+        exchange = CURRENT.get()
+        forward, traffic = exchange.forward, self._traffic
+        asked = self._grammars.asked(exchange, sampling_params.structured_outputs)
+        params = copy.copy(sampling_params)
+        deltas = params.output_kind is RequestOutputKind.DELTA
+        if deltas and params.stream_interval is None and not forward.admitted.constraint.tools:
+            params.stream_interval = traffic.stream_interval()  # tool parsers are only sound token by token
+        if asked.spec and exchange.parser is None:
+            options["reasoning_ended"] = True  # on a route that parses no reasoning, all the text is constrained
+        checked = asked.demand.content or asked.demand.binds_tools
+        parts: defaultdict[int, list[Any]] = defaultdict(list)
+        handle = None
+        try:
+            async with AsyncExitStack() as stack:
+                if asked.spec:
+                    handle = await self._swap_grammar(stack, exchange, asked.spec, params)
+                stack.enter_context(traffic.decoding(forward.caller.tenant, params.n))
+                exchange.settled = True
+                outputs = self._generate(prompt, params, request_id, **options)
+                async for output in await stack.enter_async_context(aclosing(outputs)):
+                    for choice in output.outputs:
+                        if deltas:
+                            traffic.streamed_tokens += len(choice.token_ids)
+                        if checked and (deltas or choice.finish_reason):
+                            parts[choice.index].append((choice.text, choice.token_ids))
+                        if choice.finish_reason == "error" and handle:
+                            raise no_token_allowed()
+                        if checked and choice.finish_reason not in (None, "length", "abort", "error"):
+                            await self._check(exchange, asked, params, parts.pop(choice.index), choice)
+                    yield output
+        except Exception as error:
+            refusal = await self._explain(error, exchange, asked, handle)
+            exchange.refuse(naming(refusal, asked.param if handle or isinstance(error, Refusal) else None))
+            raise asyncio.CancelledError from None  # the exchange is over, and vLLM would log an error's text
+
+    async def _swap_grammar(self, stack: AsyncExitStack, exchange: Exchange, spec: Spec, params: Any) -> Handle:
+        start = time.perf_counter()
+        # The two engines' masks can differ slightly, so a request that should be repeatable never gets a draft.
+        repeatable = params.seed is not None or params.temperature == 0
+        handle = await stack.enter_async_context(self._grammars.hold(spec, exchange.forward.caller, repeatable))
+        params.structured_outputs = StructuredOutputsParams(grammar=encode_handle(handle))
+        exchange.timing["grammar"] = f'dur={1e3 * (time.perf_counter() - start):.1f};desc="{handle.path}"'
+        metrics.GRAMMAR_RUNS.labels(handle.path).inc()
+        return handle
+
+    async def _check(self, exchange: Exchange, asked: Asked, params: Any, parts: list[Any], choice: Any) -> None:
+        text = "".join(text for text, _ in parts)
+        token_ids = [token for _, tokens in parts for token in tokens]
+        cut = choice.finish_reason != "stop" or isinstance(choice.stop_reason, str)
+        if params.include_stop_str_in_output and not cut:
+            text = text.removesuffix(self._tokenizer.decode(token_ids[-1:]))
+        reply = self._grammars.reply(exchange, text, token_ids, whole=not cut and not params.ignore_eos)
+        await self._grammars.finish.require(asked.demand, reply)
+
+    async def _explain(self, error: Exception, exchange: Exchange, asked: Asked, handle: Handle | None) -> Refusal:
+        refusal = from_engine_message(str(error)) if isinstance(error, VLLMValidationError) else None
+        if refusal and asked.spec and handle:
+            if refusal.reason is Reason.MASK_OVERRUN:
+                others = self._traffic.by_tenant.keys() - {handle.caller.tenant}
+                metrics.TENANT_SECONDS.labels(handle.caller.tenant, "mask").inc(handle.mask_seconds)
+                await self._grammars.condemn(asked.spec, handle, bool(others))
+            elif refusal.reason is Reason.UNAVAILABLE:
+                self._grammars.store.invalidate(asked.spec.key())
+            return refusal
+        refusal = errors.from_exception(error, exchange.forward.admitted)
+        if refusal.reason is Reason.INTERNAL:
+            logger.error("request %s failed", exchange.forward.request_id, exc_info=error)
+        return refusal

@@ -1,0 +1,87 @@
+"""Every change that a replica makes to vLLM's frontend. tests/deployments/test_hooks.py pins each."""
+
+from typing import Any
+from urllib.parse import quote
+
+from vllm import sampling_params
+from vllm.parser import ParserManager
+from vllm.tool_parsers import structural_tag_registry, utils
+from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
+from vllm.v1.structured_output import backend_xgrammar
+
+from deployments.engine.exchange import CURRENT
+from deployments.engine.seam import BACKEND
+
+
+def install() -> None:
+    _parse_no_grammar()
+    _enforce_forced_tools()
+    _keep_each_tools_references()
+    _record_parsers()
+
+
+def _parse_no_grammar() -> None:
+    """vLLM parses grammars on its event loop to validate them. Here only a compile worker does."""
+
+    def name_backend(params: Any, *_: Any) -> None:
+        if params.structured_outputs is not None:
+            params.structured_outputs._backend = BACKEND
+
+    sampling_params.SamplingParams._validate_structured_outputs = name_backend
+    backend_xgrammar.validate_xgrammar_grammar = lambda _: None
+    sampling_params.MAX_STRUCTURED_OUTPUT_JSON_NESTING = 1 << 20  # admission has applied the configured limit
+
+
+def _enforce_forced_tools() -> None:
+    """vLLM drops the parameters of tools that are not strict. Marking them in the request would change the prompt."""
+    resolve = structural_tag_registry.resolve_tool_strictness
+
+    def resolve_strictly(tools: Any, tool_choice: Any, level: Any) -> Any:
+        resolved = resolve(tools, tool_choice, level if tool_choice == "auto" else ToolStrictLevel.PARAMETER)
+        return resolved and [_taking_an_object(tool) for tool in resolved]
+
+    structural_tag_registry.resolve_tool_strictness = resolve_strictly
+    utils._params_or_empty_object = _object_schema
+
+
+def _taking_an_object(tool: Any) -> Any:
+    if hasattr(tool, "function"):
+        return tool.model_copy(update={"function": _taking_an_object(tool.function)})
+    if "parameters" in type(tool).model_fields:
+        return tool.model_copy(update={"parameters": _object_schema(tool.parameters)})
+    return tool
+
+
+def _object_schema(parameters: dict[str, Any] | None) -> dict[str, Any]:
+    return {"type": "object", **(parameters or {"properties": {}, "additionalProperties": False})}
+
+
+def _keep_each_tools_references() -> None:
+    """vLLM pools the `$defs` of all tools, which breaks on a shared name and on any other kind of reference."""
+    embed = utils._get_tool_schema_from_name_and_params
+
+    def embed_in_own_scope(name: str, parameters: dict[str, Any] | None) -> Any:
+        return embed(name, {"$id": f"urn:tool:{quote(name)}", **_object_schema(parameters)})
+
+    utils._get_tool_schema_from_name_and_params = embed_in_own_scope
+    utils._get_tool_schema_defs = lambda _: {}
+
+
+def _record_parsers() -> None:
+    """The finish check reads a reply with the request's own parser, against the grammar as it was sent."""
+    get_parser = ParserManager.get_parser
+
+    def get_recording_parser(*args: Any, **kwargs: Any) -> Any:
+        parser = get_parser(*args, **kwargs)
+        if parser is None:
+            return None
+
+        def adjust_request(self: Any, request: Any) -> Any:
+            if exchange := CURRENT.get(None):
+                exchange.parser, exchange.request = self, request
+                exchange.asked = request.extract_structured_outputs()
+            return parser.adjust_request(self, request)
+
+        return type(parser.__name__, (parser,), {"adjust_request": adjust_request})
+
+    ParserManager.get_parser = get_recording_parser

@@ -1,0 +1,126 @@
+"""The engine's side of the seam: schedulers that run handles in place of grammars, on a budget."""
+
+import time
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from prometheus_client import generate_latest
+from vllm.outputs import RequestError
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
+from vllm.v1.engine.core import EngineCore
+from vllm.v1.request import RequestStatus
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+from admission.errors import Reason, Refusal
+from compile_tier import metrics
+from compile_tier.decode.guard import Guard
+from compile_tier.decode.loader import Loader
+from compile_tier.decode.pacing import Pacing
+from compile_tier.decode.sequence import Sequence
+from compile_tier.grammars.engines import Engines, Loaded
+from compile_tier.handle import Handle
+from deployments.engine.seam import Seam, as_engine_message
+from deployments.engine.vocabulary import vocabulary_of
+
+StructuredOutputGrammar.register(Sequence)
+_read_handle = msgspec.json.Decoder(Handle).decode
+
+
+class GateScheduler(Scheduler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        seam, config, manager = Seam.inherited(), self.vllm_config, self.structured_output_manager
+        vocabulary = vocabulary_of(manager.tokenizer, config.model_config.get_vocab_size(), config.model_config)
+        seam.vocabulary_file.write_bytes(msgspec.msgpack.encode(vocabulary))
+        engines = Engines(vocabulary)
+        rows = config.scheduler_config.max_num_seqs * (1 + config.num_spec_tokens_for_verification)
+        self._guard = Guard(engines.bitmask(rows), self._share_bitmask)
+        self._loader = Loader(engines, Path(seam.folder), seam.cache_bytes, self._guard.still_running)
+        self._pacing = Pacing()
+        self._failed: list[Sequence] = []
+        self._share_bitmask()
+        manager.grammar_init = self._grammar_init
+        manager.fill_bitmask_parallel_threshold = rows  # a fill only takes a note, so threads cannot help
+        # The replica reaches these through vLLM's utility calls, which look methods up on the engine.
+        EngineCore.grammargate_preload = lambda _, handle: self._preload(_read_handle(handle))
+        EngineCore.grammargate_metrics = lambda _: generate_latest().decode()
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        if held := self._pacing.held:
+            if all(request.request_id in held for request in self.running):
+                self._pacing.release()
+            for request_id, step in held.items():
+                if request := self.requests.get(request_id):
+                    request.next_decode_eligible_step = max(request.next_decode_eligible_step, step)
+        return super().schedule(*args, **kwargs)
+
+    def get_grammar_bitmask(self, scheduler_output: Any) -> Any:
+        start = time.perf_counter()
+        output = super().get_grammar_bitmask(scheduler_output)
+        if output is not None:
+            filled = self._guard.fill()
+            self._failed += [sequence for sequence in filled if sequence.failure]
+            self._pacing.observe(filled, self.current_step)
+            output.grammar_bitmask = self._guard.bitmask[: len(output.grammar_bitmask)]
+            metrics.MASK_SECONDS.observe(time.perf_counter() - start)
+        return output
+
+    def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
+        """Ends failed sequences first, as an abort would, so that the token sampled for them goes nowhere."""
+        if not self._failed:
+            return super().update_from_output(scheduler_output, model_runner_output)
+        failures = {each.request_id: each.failure for each in self._failed if each.failure}
+        self._failed = []
+        ended = self.finish_requests(failures, RequestStatus.FINISHED_ERROR)
+        outputs = super().update_from_output(scheduler_output, model_runner_output)
+        for request in ended:
+            error = RequestError("validation_error", as_engine_message(failures[request.request_id]))
+            output = EngineCoreOutput(request.request_id, [], finish_reason=FinishReason.ERROR, error=error)
+            outputs.setdefault(request.client_index, EngineCoreOutputs()).outputs.append(output)
+        return outputs
+
+    def shutdown(self) -> None:
+        self._loader.close()
+        self._guard.close()
+        super().shutdown()
+
+    def _share_bitmask(self) -> None:
+        """vLLM writes the rows that no grammar constrains, such as those of sequences that are reasoning."""
+        self.structured_output_manager._grammar_bitmask = torch.from_numpy(self._guard.bitmask)
+
+    def _grammar_init(self, request: Any) -> None:
+        """Runs on the engine's input thread. The scheduler holds the request back until the future is done."""
+        handle = _read_handle(request.sampling_params.structured_outputs.grammar)
+        stops = request.sampling_params.all_stop_token_ids
+        grammar: Future[Sequence] = Future()
+
+        def start(load: Future[Loaded]) -> None:
+            try:
+                grammar.set_result(Sequence(request.request_id, handle, load.result()(stops), stops, self._guard))
+            except Exception as error:
+                grammar.set_exception(ValueError(_load_failure(error)))
+
+        request.structured_output_request.grammar = grammar
+        self._loader.load(handle).add_done_callback(start)
+
+    def _preload(self, handle: Handle) -> Future[str | None]:
+        done: Future[str | None] = Future()
+        self._loader.load(handle).add_done_callback(
+            lambda load: done.set_result(_load_failure(error) if (error := load.exception()) else None)
+        )
+        return done
+
+
+class AsyncGateScheduler(GateScheduler, AsyncScheduler):
+    pass
+
+
+def _load_failure(error: BaseException) -> str:
+    if not isinstance(error, Refusal):
+        error = Refusal(Reason.UNAVAILABLE, f"The engine could not load the grammar ({type(error).__name__}).")
+    return as_engine_message(error)

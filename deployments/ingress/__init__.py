@@ -1,0 +1,1 @@
+"""The front door: keys, admission, and the relay to a model replica."""
