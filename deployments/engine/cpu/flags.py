@@ -94,9 +94,7 @@ def settle_for_model(args: Any, model: Any) -> None:
     if model.runner_type != "generate" or model.is_encoder_decoder or model.is_diffusion:
         raise ValueError("--model and --runner: only decoder-only text generation runs with no GPU.")
     if model.quantization:
-        raise ValueError(
-            f"--model: its {model.quantization} quantization needs a GPU. Use unquantized weights."
-        )
+        raise ValueError(f"--model: its {model.quantization} quantization needs a GPU. Use unquantized weights.")
     if model.supports_multimodal_inputs:
         raise ValueError("--model: multimodal input needs a GPU. Pass --language-model-only to serve text.")
     if args.worker_cls == REAL_WORKER:
@@ -118,6 +116,4 @@ def _check_architecture(model: Any) -> None:
     if rope.get("rope_type") in ("dynamic", "longrope"):
         limit = rope.get("original_max_position_embeddings") or config.max_position_embeddings
         if model.max_model_len > limit:
-            raise ValueError(
-                f"--max-model-len must be at most {limit} for this model, since no GPU was found."
-            )
+            raise ValueError(f"--max-model-len must be at most {limit} for this model, since no GPU was found.")

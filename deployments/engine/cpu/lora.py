@@ -59,9 +59,7 @@ class Adapters:
             )
         return adapter
 
-    def _apply(
-        self, name: str, layer: object, inputs: tuple[torch.Tensor, ...], output: torch.Tensor
-    ) -> None:
+    def _apply(self, name: str, layer: object, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
         for rows, adapter in self.active:
             if factors := adapter.get(name):
                 output[..., rows, :] += inputs[0][..., rows, :] @ factors[0] @ factors[1]

@@ -28,9 +28,7 @@ class BatchedModel:
     def __init__(self, module: torch.nn.Module, lora_config: Any = None) -> None:
         # Only such models hand `segments` down to the attention function.
         if not module.is_backend_compatible():
-            raise ValueError(
-                f"--model: {type(module).__name__} needs a GPU, as its attention is not pluggable."
-            )
+            raise ValueError(f"--model: {type(module).__name__} needs a GPU, as its attention is not pluggable.")
         AttentionInterface.register(ATTENTION, attend)
         module.set_attn_implementation(ATTENTION)
         _prepack(module)
@@ -85,13 +83,9 @@ class BatchedModel:
 def _prepack(module: torch.nn.Module) -> None:
     """Lays linear weights out for oneDNN once instead of at every call, which halves their time."""
     onednn = torch.ops.mkldnn
-    if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith(
-        "AVX"
-    ):
+    if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return
-    if module.dtype != torch.float32 and not (
-        module.dtype == torch.bfloat16 and onednn._is_mkldnn_bf16_supported()
-    ):
+    if module.dtype != torch.float32 and not (module.dtype == torch.bfloat16 and onednn._is_mkldnn_bf16_supported()):
         return
     for layer in module.modules():
         if type(layer) is torch.nn.Linear:

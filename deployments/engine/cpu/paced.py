@@ -93,9 +93,7 @@ class PacedWorker(KernellessWorker):
         starts = [0, *accumulate(map(len, tokens))]
         for sequence, start, sampled in zip(ready, starts, tokens, strict=False):
             if named := sequence.params.logprob_token_ids:
-                table.logprob_token_ids[start : start + len(sampled), 1 : len(named) + 1] = torch.tensor(
-                    named
-                )
+                table.logprob_token_ids[start : start + len(sampled), 1 : len(named) + 1] = torch.tensor(named)
         return table.tolists(starts)
 
     def _score_prompt(self, sequence: Sequence, output: Any) -> None:

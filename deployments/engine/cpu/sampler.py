@@ -57,9 +57,7 @@ class Sampler:
                 apply_bitmask(row, masks[sequence.id][0])
 
         processed = self._process(sequences, slots, logits.clone())
-        tokens = [
-            self._choose(*request) for request in zip(sequences, slots.tolist(), processed, strict=True)
-        ]
+        tokens = [self._choose(*request) for request in zip(sequences, slots.tolist(), processed, strict=True)]
         for sequence, slot, token in zip(sequences, slots, tokens, strict=True):
             self._requests.all_token_ids[slot, len(sequence.tokens)] = token
             self._requests.total_len[slot] = len(sequence.tokens) + 1
@@ -130,6 +128,4 @@ def _restrict(sequence: Sequence, logits: torch.Tensor) -> None:
     if params.logit_bias:
         add_bias(logits, params.logit_bias)
     if sequence.generated < params.min_tokens:
-        forbid_stopping(
-            logits, params.all_stop_token_ids, unless_forced=params.structured_outputs is not None
-        )
+        forbid_stopping(logits, params.all_stop_token_ids, unless_forced=params.structured_outputs is not None)

@@ -70,9 +70,7 @@ class TransformersWorker(KernellessWorker):
     def sample(self, ready: list[Sequence], masks: dict[str, Bitmask]) -> Any:
         logits = torch.stack([self.logits.pop(sequence.id) for sequence in ready])
         tokens, logprobs = self.sampler.sample(ready, logits, masks)
-        output = ModelRunnerOutput(
-            [sequence.id for sequence in ready], [[token] for token in tokens], logprobs
-        )
+        output = ModelRunnerOutput([sequence.id for sequence in ready], [[token] for token in tokens], logprobs)
         for sequence in ready:
             state = self.states[sequence.id]
             if state.prompt_logprobs:

@@ -18,7 +18,7 @@ def start_engine(model: str) -> Iterator[Callable[..., Any]]:
         patch.setenv("VLLM_HOST_IP", "127.0.0.1")
         patch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
         patch.setenv("STEP_MS", "0")
-        from vllm import LLM
+        from vllm import LLM, envs
         from vllm.platforms import current_platform
 
         if type(current_platform).__name__ != "KernellessPlatform":
@@ -32,3 +32,4 @@ def start_engine(model: str) -> Iterator[Callable[..., Any]]:
         yield start
         for engine in engines:
             engine.llm_engine.engine_core.shutdown()
+        envs.disable_envs_cache()  # an engine freezes vLLM's view of the environment

@@ -2,6 +2,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pytest
 
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 PATTERN = r'("[^"]{12,30}",[0-9]{3};){3}'
 SPECULATION = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 3}}
-PREEMPTION = {"num_gpu_blocks_override": 12, "max_model_len": 160, "max_num_batched_tokens": 16}
+PREEMPTION = {"block_size": 16, "num_gpu_blocks_override": 12, "max_model_len": 160, "max_num_batched_tokens": 16}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,16 @@ def generate(start_engine: Callable[..., Any], model: str, tmp_path_factory: Any
             SamplingParams(max_tokens=60, logprobs=2, prompt_logprobs=3),
             SamplingParams(max_tokens=60, logprob_token_ids=[7, 8, 9]),
         ]
-        return engine.generate(["word " * (5 * n + 1) for n in range(9)], params * 3, use_tqdm=False)
+        scheduler = engine.llm_engine.engine_core.engine_core.scheduler
+        with (
+            patch.object(scheduler, "_preempt_request", wraps=scheduler._preempt_request) as preempt,
+            patch.object(scheduler, "make_spec_decoding_stats", return_value=None) as verify,
+        ):
+            results = engine.generate(["word " * (5 * n + 1) for n in range(9)], params * 3, use_tqdm=False)
+        if flags:
+            assert preempt.called
+            assert {call.kwargs["num_accepted_tokens"] for call in verify.call_args_list} == {0, 1, 2, 3}
+        return results
 
     return run
 

@@ -26,6 +26,7 @@ def engine(start_engine: Callable[..., Any]) -> Any:
         max_loras=2,
         max_model_len=80,
         max_num_batched_tokens=24,
+        block_size=16,
         num_gpu_blocks_override=7,
         reasoning_config={"reasoning_start_str": "<repo_name>", "reasoning_end_str": "<file_sep>"},
     )
@@ -68,9 +69,7 @@ def test_logprobs_match_transformers_across_chunks(engine: Any, reference: Any) 
     size = len(engine.get_tokenizer().encode(LONG_PROMPT))
     top = params(max_tokens=1, logprobs=2, prompt_logprobs=1)
     rows = [[position] for position in range(5, size - 1)]
-    named = params(
-        max_tokens=1, logprob_token_ids=[7, 8], prompt_logprob_start=5, prompt_logprob_token_ids=rows
-    )
+    named = params(max_tokens=1, logprob_token_ids=[7, 8], prompt_logprob_start=5, prompt_logprob_token_ids=rows)
     first, second = engine.generate([LONG_PROMPT] * 2, [top, named], use_tqdm=False)
     expected = reference(torch.tensor([first.prompt_token_ids])).logits[0].log_softmax(dim=1)
 
@@ -109,7 +108,7 @@ def test_options_steer_their_own_request(engine: Any) -> None:
 
 def test_penalties_count_what_was_sampled(engine: Any) -> None:
     penalties = [{}, {"repetition_penalty": 2}, {"frequency_penalty": 2}, {"presence_penalty": 2}]
-    plain, *penalized = complete(engine, *[params(max_tokens=8, **p) for p in penalties], prompt="ha ha ha")
+    plain, *penalized = complete(engine, *[params(max_tokens=8, **p) for p in penalties], prompt="1 1 1 1")
     assert all(len(set(output.token_ids)) > len(set(plain.token_ids)) for output in penalized)
 
 
