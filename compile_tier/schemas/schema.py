@@ -1,35 +1,50 @@
 """A caller's schema, in the form that suits each engine."""
 
+from functools import cached_property
 from typing import Any
 
-from msgspec import Struct
-
-from admission.errors import Reason, Refusal
 from admission.request import Whitespace
-from compile_tier.schemas.validator import Validator
+from compile_tier.schemas import for_llguidance, for_xgrammar
+from compile_tier.schemas.document import read
+from compile_tier.schemas.language import Language
+from compile_tier.schemas.shapes import Unchecked
+from compile_tier.schemas.writer import Form, write
 
-
-class Unchecked(Struct, frozen=True):
-    pointer: str
-    keyword: str
-
-
-class Form(Struct, frozen=True):
-    schema: dict[str, Any]
-    unchecked: tuple[Unchecked, ...]
+__all__ = ["Form", "Schema", "Unchecked"]
 
 
 class Schema:
+    """Refuses a schema that is malformed, that no value obeys, or that refers to what it does not hold.
+
+    With `closed`, an object that lists its properties and is silent on others gets only those.
+    """
+
     def __init__(self, source: dict[str, Any] | bool, *, closed: bool, whitespace: Whitespace) -> None:
-        try:
-            Validator(source)
-        except ValueError as error:
-            raise Refusal(Reason.GRAMMAR_INVALID, str(error)[:200]) from None
-        body = source if isinstance(source, dict) else {}
-        comma, colon = (", ", ": ") if whitespace is Whitespace.SPACED else (",", ":")
-        options = {"item_separator": comma, "key_separator": colon, "whitespace_flexible": False}
-        self.llguidance = Form(body | {"x-guidance": options | {"lenient": True}}, ())
-        self.xgrammar = Form(body, ())
-        self.xgrammar_options: dict[str, Any] = {"any_whitespace": False, "separators": (comma, colon)}
-        self.xgrammar_suits = True
-        self.patterns: tuple[str, ...] = ()
+        self._language = Language(read(source), closed)
+        self._whitespace = whitespace
+        self.xgrammar_options = for_xgrammar.options(whitespace)
+
+    @cached_property
+    def llguidance(self) -> Form:
+        form = write(self._language, for_llguidance.LLGuidance())
+        return Form(form.schema | {"x-guidance": for_llguidance.options(self._whitespace)}, form.unchecked)
+
+    @property
+    def xgrammar(self) -> Form:
+        return self._xgrammar[0]
+
+    @property
+    def xgrammar_suits(self) -> bool:
+        """Whether XGrammar's masks are as tight as llguidance's, and admit every valid text that those do."""
+        form, dialect = self._xgrammar
+        return not dialect.differs and set(form.unchecked) <= set(self.llguidance.unchecked)
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        """The caller's regexes that the XGrammar form holds."""
+        return tuple(self._xgrammar[1].patterns)
+
+    @cached_property
+    def _xgrammar(self) -> tuple[Form, for_xgrammar.XGrammar]:
+        dialect = for_xgrammar.XGrammar()
+        return write(self._language, dialect), dialect

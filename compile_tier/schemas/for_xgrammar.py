@@ -1,0 +1,189 @@
+"""What XGrammar needs to be told.
+
+XGrammar matches a `pattern` against the whole string. It has a quick automaton for that, in which no
+character that JSON escapes can occur. A pattern that holds a raw non-ASCII character is instead matched
+against the JSON text as written, so there the escapes are spelled out.
+"""
+
+from math import inf
+
+from admission.request import Whitespace
+from compile_tier.schemas.automata import combine
+from compile_tier.schemas.objects import Layout
+from compile_tier.schemas.patterns import anchored
+from compile_tier.schemas.regex import (
+    ANY_CHAR,
+    ANYTHING,
+    NOTHING,
+    Chars,
+    Either,
+    Regex,
+    Repeat,
+    Sequence,
+    either,
+    literal,
+    repeat,
+    sequence,
+    widths,
+    without,
+    write,
+)
+from compile_tier.schemas.scalars import Json, choice, interval
+from compile_tier.schemas.shapes import Number, String, Unchecked, causes
+
+_ESCAPED = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
+_SHORT_ESCAPES = {8: "b", 9: "t", 10: "n", 12: "f", 13: "r", 0x22: '"', 0x5C: "\\"}
+_AS_WRITTEN = "\xe9{0}"
+_MAX_UNROLLED = 32  # characters; each costs a walk through the vocabulary, and its share of the artifact
+_MAX_STEP = 1024
+
+
+def options(whitespace: Whitespace) -> Json:
+    if whitespace is Whitespace.FREE:
+        return {"any_whitespace": True, "max_whitespace_cnt": 8, "strict_mode": True}
+    separators = (", ", ": ") if whitespace is Whitespace.SPACED else (",", ":")
+    return {"any_whitespace": False, "separators": separators, "strict_mode": True}
+
+
+class _Unspellable(Exception):
+    """XGrammar cannot match the regex, or only slowly."""
+
+
+class XGrammar:
+    def __init__(self) -> None:
+        self.unchecked: set[Unchecked] = set()
+        self.patterns: dict[str, None] = {}  # the caller's regexes that were written
+        self.differs = False  # the masks leave out valid texts that llguidance's admit
+
+    def number(self, shape: Number) -> list[Json]:
+        schema = interval(shape, self.unchecked)
+        is_bounded = len(schema) > 1
+        if shape.step and shape.step != 1:
+            if listed := shape.listed():
+                return choice(listed, self.unchecked)
+            if schema["type"] == "integer" and not is_bounded and shape.step <= _MAX_STEP:
+                return [schema | {"multipleOf": int(shape.step)}]
+            self.unchecked.update(causes(shape, "multipleOf"))
+        self.differs |= is_bounded and schema["type"] == "number"  # such a number gets six decimals at most
+        return [schema]
+
+    def string(self, shape: String) -> Json:
+        self.unchecked.update(cause for pattern, cause in shape.patterns if not pattern.sound)
+        regexes = [regex for pattern, _ in shape.patterns for regex in pattern.regexes]
+        shortest, longest = widths(regexes[0] if regexes else ANYTHING)
+        has_lengths = shape.shortest > shortest or shape.longest < longest
+        lengths = repeat(ANY_CHAR, shape.shortest, None if shape.longest == inf else int(shape.longest))
+        schema: Json = {"type": "string"}
+        if not regexes:
+            try:
+                return schema | {"pattern": _as_written(lengths)} if has_lengths else schema
+            except _Unspellable:  # XGrammar's own bounded string has no escapes, and lets control characters in
+                self.unchecked.update(causes(shape, "minLength", "maxLength"))
+                return (
+                    schema
+                    | {"minLength": shape.shortest}
+                    | ({"maxLength": shape.longest} if shape.longest < 2**31 else {})
+                )
+        every = [*regexes, lengths] if has_lengths else regexes
+        regex = every[0] if len(every) == 1 else _intersection(every)
+        pattern = self._pattern(regex or regexes[0], shape.patterns[0][0].keyword == "pattern")
+        if not (regex and pattern):
+            self.unchecked.update(cause for _, cause in shape.patterns if len(regexes) > 1 or not pattern)
+            self.unchecked.update(causes(shape, "minLength", "maxLength") if has_lengths else ())
+        return schema | {"pattern": pattern} if pattern else schema
+
+    def further(self, layout: Layout, patterns: list[tuple[Regex, Json | None]], rest: Json | None) -> Json:
+        names = [*layout.members, *layout.barred]
+        if not patterns:
+            if names and rest is not None:  # "\u0061" passes for a key other than "a"
+                self.unchecked.update(causes(layout.shape, "properties", "required", "dependentRequired"))
+            return {"additionalProperties": False if rest is None else rest}
+        # XGrammar lets a key take any one branch, so each must leave out the others' keys.
+        listed = either(*map(literal, names))
+        regions = [(combine([regex], [listed]) if names else regex, value) for regex, value in patterns]
+        if rest is not None:
+            regions.append((combine((), [listed, *(regex for regex, _ in patterns)]), rest))
+        keyed = {}
+        for region, value in regions:
+            if value is not None and region != NOTHING:
+                if not (region and (pattern := self._pattern(region, True))):
+                    self.unchecked.update(causes(layout.shape, "patternProperties", "propertyNames"))
+                    return {"additionalProperties": {"anyOf": [each for _, each in regions if each is not None]}}
+                keyed[pattern] = value
+        return {"additionalProperties": False} | ({"patternProperties": keyed} if keyed else {})
+
+    def _pattern(self, regex: Regex, is_callers: bool) -> str | None:
+        try:
+            unescaped = _unescaped(regex)
+        except _Unspellable:
+            return None
+        if is_callers:
+            self.patterns[anchored(regex)] = None
+        if unescaped != regex:
+            try:
+                return _as_written(regex)
+            except _Unspellable:
+                self.differs = True
+        return None if unescaped == NOTHING else anchored(unescaped)
+
+
+def _intersection(regexes: list[Regex]) -> Regex | None:
+    match regexes:
+        case [Repeat(Chars() as chars, low, high), Repeat(body, least, most)] if body == ANY_CHAR:
+            return repeat(
+                chars, max(low, least), min((each for each in (high, most) if each is not None), default=None)
+            )
+    return combine(regexes)
+
+
+def _unescaped(regex: Regex) -> Regex:
+    """Only the strings in which JSON escapes nothing."""
+    match regex:
+        case Chars(ranges):
+            return Chars(without(ranges, _ESCAPED))
+        case Sequence(parts):
+            return sequence(*map(_unescaped, parts))
+        case Either(choices):
+            return either(*map(_unescaped, choices))
+        case Repeat(body, low, high):
+            return repeat(_unescaped(body), low, high)
+    raise _Unspellable
+
+
+def _as_written(regex: Regex) -> str:
+    return f"^{_AS_WRITTEN}{write(_quoted(regex))}$"
+
+
+def _quoted(regex: Regex) -> Regex:
+    """The regex of the JSON text. Repeats are so shaped that XGrammar can settle most tokens in advance."""
+    match regex:
+        case Chars():
+            return either(_unescaped(regex), _escapes(regex))
+        case Sequence(parts):
+            return sequence(*map(_quoted, parts))
+        case Either(choices):
+            return either(*map(_quoted, choices))
+        case Repeat(Chars() as chars, low, high) if _escapes(chars) != NOTHING:
+            if max(low, high or 0) > _MAX_UNROLLED:
+                raise _Unspellable
+            one, run = _quoted(chars), repeat(_unescaped(chars), 0, None)
+            tail = sequence(run, repeat(sequence(_escapes(chars), run), 0, None)) if high is None else sequence()
+            for _ in range(low, high or 0):
+                tail = repeat(sequence(one, tail), 0, 1)
+            return sequence(*[one] * low, tail)
+        case Repeat(body, low, high):
+            return repeat(_quoted(body), low, high)
+    raise _Unspellable
+
+
+def _escapes(chars: Chars) -> Regex:
+    """The escapes that json.dumps writes for these characters."""
+    points = [
+        point for low, high in without(chars.ranges, without(chars.ranges, _ESCAPED)) for point in range(low, high + 1)
+    ]
+    short = [literal(_SHORT_ESCAPES[point]) for point in points if point in _SHORT_ESCAPES]
+    long = [
+        sequence(literal(f"u00{row}"), either(*(literal(f"{point % 16:x}") for point in points if point // 16 == row)))
+        for row in (0, 1)
+    ]
+    return sequence(literal("\\"), either(*short, *long))
