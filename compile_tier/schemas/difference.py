@@ -1,6 +1,7 @@
 """One shape less another, which is what `not`, `oneOf` and `if` come down to."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from math import inf
 
 from msgspec.structs import replace
@@ -71,7 +72,7 @@ class Difference:
     def _numbers(self, a: Number, b: Number | Choice) -> Iterator[Shape | None]:
         if isinstance(b, Choice):
             cuts = [-inf, *sorted(filter(a.admits, b.values)), inf]
-            for low, high in zip(cuts, cuts[1:], strict=False):
+            for low, high in pairwise(cuts):
                 yield meet(a, Number((low, low != -inf), (high, high != inf)))
         elif b.step and (not a.step or a.step % b.step):
             if not (listed := a.listed()):

@@ -10,6 +10,7 @@ from math import inf
 from admission.request import Whitespace
 from compile_tier.schemas.automata import combine
 from compile_tier.schemas.objects import Layout
+from compile_tier.schemas.orders import orders
 from compile_tier.schemas.patterns import anchored
 from compile_tier.schemas.regex import (
     ANY_CHAR,
@@ -30,6 +31,7 @@ from compile_tier.schemas.regex import (
 )
 from compile_tier.schemas.scalars import Json, choice, interval
 from compile_tier.schemas.shapes import Number, String, Unchecked, causes
+from compile_tier.schemas.writer import Child
 
 _ESCAPED = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _SHORT_ESCAPES = {8: "b", 9: "t", 10: "n", 12: "f", 13: "r", 0x22: '"', 0x5C: "\\"}
@@ -50,7 +52,8 @@ class _Unspellable(Exception):
 
 
 class XGrammar:
-    def __init__(self) -> None:
+    def __init__(self, closed: bool) -> None:
+        self._closed = closed
         self.unchecked: set[Unchecked] = set()
         self.patterns: dict[str, None] = {}  # the caller's regexes that were written
         self.differs = False  # the masks leave out valid texts that llguidance's admit
@@ -92,24 +95,30 @@ class XGrammar:
             self.unchecked.update(causes(shape, "minLength", "maxLength") if has_lengths else ())
         return schema | {"pattern": pattern} if pattern else schema
 
-    def further(self, layout: Layout, patterns: list[tuple[Regex, Json | None]], rest: Json | None) -> Json:
-        names = [*layout.members, *layout.barred]
-        if not patterns:
+    def arrange(self, layout: Layout) -> list[Layout]:
+        self.differs |= not self._closed and len(orders(layout)) > 1
+        return [layout]
+
+    def keys(self, layout: Layout, child: Child) -> Json:
+        properties = {name: slot for name, term in layout.members.items() if (slot := child(term)) is not None}
+        return {"properties": properties} | self._further(layout, child)
+
+    def _further(self, layout: Layout, child: Child) -> Json:
+        names, rest = [*layout.members, *layout.barred], layout.rest
+        if not layout.patterns:
             if names and rest is not None:  # "\u0061" passes for a key other than "a"
-                self.unchecked.update(causes(layout.shape, "properties", "required", "dependentRequired"))
-            return {"additionalProperties": False if rest is None else rest}
+                self.unchecked.update(causes(layout.shape, "properties", "required"))
+            return {"additionalProperties": False if (slot := child(rest)) is None else slot}
         # XGrammar lets a key take any one branch, so each must leave out the others' keys.
         listed = either(*map(literal, names))
-        regions = [(combine([regex], [listed]) if names else regex, value) for regex, value in patterns]
+        regions = [(combine([regex], [listed]) if names else regex, term) for regex, term in layout.patterns]
         if rest is not None:
-            regions.append((combine((), [listed, *(regex for regex, _ in patterns)]), rest))
-        keyed = {}
-        for region, value in regions:
-            if value is not None and region != NOTHING:
-                if not (region and (pattern := self._pattern(region, True))):
-                    self.unchecked.update(causes(layout.shape, "patternProperties", "propertyNames"))
-                    return {"additionalProperties": {"anyOf": [each for _, each in regions if each is not None]}}
-                keyed[pattern] = value
+            regions.append((combine((), [listed, *(regex for regex, _ in layout.patterns)]), rest))
+        slots = [(region, slot) for region, term in regions if region != NOTHING and (slot := child(term)) is not None]
+        keyed = {region and self._pattern(region, True): slot for region, slot in slots}
+        if None in keyed or len(keyed) < len(slots):
+            self.unchecked.update(causes(layout.shape, "patternProperties", "propertyNames"))
+            return {"additionalProperties": {"anyOf": [slot for _, slot in slots]}}
         return {"additionalProperties": False} | ({"patternProperties": keyed} if keyed else {})
 
     def _pattern(self, regex: Regex, is_callers: bool) -> str | None:

@@ -17,7 +17,7 @@ class Language:
 
     def __init__(self, root: Node, closed: bool) -> None:
         self.root = term_of(root)
-        self._closed = closed
+        self.closed = closed
         self._algebra = Algebra()
         self._candidates: dict[Term, list[Branch]] = {}
         self._inhabited: dict[Term, bool] = {(): True}
@@ -29,6 +29,10 @@ class Language:
         if any(isinstance(each, Layout) and not each.invents for each in alive):
             return [each for each in alive if not (isinstance(each, Layout) and each.invents)]
         return alive
+
+    def identity(self, term: Term) -> object:
+        """Equal for terms that plainly have the same values, such as two that say only `"type": "string"`."""
+        return tuple(self._algebra.shapes(term))
 
     def is_inhabited(self, term: Term) -> bool:
         """Whether some finite value obeys the term: a recursion with no way out has none."""
@@ -57,7 +61,7 @@ class Language:
             branches = self._candidates[term] = []
             for shape in self._algebra.shapes(term):
                 if isinstance(shape, Object):
-                    branches += layouts(shape, self._algebra, self._closed)
+                    branches += layouts(shape, self._algebra, self.closed)
                 elif isinstance(shape, Array):
                     branches += plain_arrays(shape, self._algebra)
                 else:

@@ -27,6 +27,7 @@ class Layout(Struct, frozen=True, eq=False):
     loose: tuple[Unchecked, ...]
     fewest: int = 0  # counts are stated only where no member is optional
     most: float = inf
+    roaming: tuple[str, ...] = ()  # optional members that stand among the further keys, in any order
 
 
 def layouts(shape: Object, algebra: Algebra, closed: bool) -> list[Layout]:

@@ -131,6 +131,10 @@ def write(regex: Regex) -> str:
     return regex.text
 
 
+def escape(text: str) -> str:
+    return text if text.isascii() and text.isalnum() else "".join(_char(ord(char)) for char in text)
+
+
 def _spans(ranges: Ranges) -> str:
     return "".join(_char(low) if low == high else f"{_char(low)}-{_char(high)}" for low, high in ranges)
 

@@ -26,7 +26,7 @@ class Schema:
 
     @cached_property
     def llguidance(self) -> Form:
-        form = write(self._language, for_llguidance.LLGuidance())
+        form = write(self._language, for_llguidance.LLGuidance(self._language))
         return Form(form.schema | {"x-guidance": for_llguidance.options(self._whitespace)}, form.unchecked)
 
     @property
@@ -46,5 +46,5 @@ class Schema:
 
     @cached_property
     def _xgrammar(self) -> tuple[Form, for_xgrammar.XGrammar]:
-        dialect = for_xgrammar.XGrammar()
+        dialect = for_xgrammar.XGrammar(self._language.closed)
         return write(self._language, dialect), dialect

@@ -1,5 +1,6 @@
 """Writes a language as a JSON Schema that uses only the plainest keywords. Engines differ in the leaves."""
 
+from collections.abc import Callable
 from math import inf
 from typing import Any, Protocol
 
@@ -7,11 +8,13 @@ from msgspec import Struct
 
 from compile_tier.schemas.language import Branch, Language
 from compile_tier.schemas.objects import Layout
-from compile_tier.schemas.regex import Regex
 from compile_tier.schemas.scalars import Json, choice
 from compile_tier.schemas.shapes import Array, Choice, Number, String, Term, Unchecked
 
 _MAX_INLINE_DEPTH = 12  # both engines' JSON parsers bound nesting
+_MAX_REORDERED = 32  # branches in one union
+
+Child = Callable[[Term | None], Json | None]  # a term's schema, to be filled in later; None if it has no value
 
 
 class Form(Struct, frozen=True):
@@ -30,8 +33,11 @@ class Dialect(Protocol):
 
     def string(self, shape: String) -> Json: ...
 
-    def further(self, layout: Layout, patterns: list[tuple[Regex, Json | None]], rest: Json | None) -> Json:
-        """The keywords for keys beyond the members. None stands where no value is possible."""
+    def arrange(self, layout: Layout) -> list[Layout]:
+        """The layout in each order of keys that the engine admits."""
+
+    def keys(self, layout: Layout, child: Child) -> Json:
+        """The keywords that give an object's keys and their values."""
 
 
 def write(language: Language, dialect: Dialect) -> Form:
@@ -93,7 +99,8 @@ class _Writer:
                 case Array():
                     options.append(self._array(branch))
                 case Layout():
-                    options.append(self._object(branch))
+                    arranged = self._dialect.arrange(branch) if len(branches) <= _MAX_REORDERED else [branch]
+                    options += map(self._object, arranged)
         return options[0] if len(options) == 1 else {"anyOf": options}
 
     def _array(self, shape: Array) -> Json:
@@ -115,14 +122,9 @@ class _Writer:
         return schema
 
     def _object(self, layout: Layout) -> Json:
-        members = {name: slot for name, term in layout.members.items() if (slot := self._child(term)) is not None}
-        patterns = [(regex, self._child(term)) for regex, term in layout.patterns]
-        further = self._dialect.further(layout, patterns, self._child(layout.rest))
-        schema: Json = {"type": "object", **further, "properties": members}
-        for name, barred in further.get("properties", {}).items():
-            members.setdefault(name, barred)
+        schema: Json = {"type": "object"} | self._dialect.keys(layout, self._child)
         if layout.required:
-            schema["required"] = [name for name in members if name in layout.required]
+            schema["required"] = [name for name in layout.members if name in layout.required]
         if layout.fewest:
             schema["minProperties"] = layout.fewest
         if layout.most != inf:
