@@ -25,7 +25,7 @@ class Reason(Enum):
     GRAMMAR_INVALID = "grammar_invalid", 400, "A grammar is malformed, or nothing can satisfy it."
     GRAMMAR_TOO_COSTLY = "grammar_too_costly", 400, "No engine compiles and masks the grammar within budget."
     UNAUTHENTICATED = "invalid_api_key", 401, "The key is missing or unknown."
-    FORBIDDEN = "forbidden", 403, "The route needs an operator's key."
+    FORBIDDEN = "forbidden", 403, "No keys are configured, and the request did not come over loopback HTTP."
     NOT_FOUND = "not_found", 404, "There is no such route."
     MODEL_NOT_FOUND = "model_not_found", 404, "No such model is served."
     METHOD_NOT_ALLOWED = "method_not_allowed", 405, "The route does not take this HTTP method."

@@ -8,6 +8,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 REQUESTS = Counter("grammargate_requests", "Requests answered.", ["route", "status"])
 REFUSALS = Counter("grammargate_refusals", "Requests refused, or ended by an error.", ["reason"])
+LOAD = Gauge("grammargate_load", "What a replica is scaled on: compile jobs, or decoding sequences.")
 JOB_SECONDS = Histogram(
     "grammargate_job_seconds", "CPU time of a job in a killable worker.", ["pool", "job"], buckets=_SECONDS
 )

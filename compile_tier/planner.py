@@ -55,7 +55,12 @@ class Planner:
         # llguidance reads EBNF through a conversion that can lose some of its language, so it is the fallback.
         if isinstance(quick, Program) and not order.settle and order.spec.kind is not Kind.EBNF:
             return Sealed.of(Plan(key, (quick,), settled=False))
-        results = (await self._xgrammar(order, only_engine=isinstance(quick, Refusal)), quick)
+        try:
+            results = (await self._xgrammar(order, only_engine=isinstance(quick, Refusal)), quick)
+        except Refusal as refusal:
+            if refusal.reason is Reason.OVERLOADED and isinstance(quick, Program):
+                return Sealed.of(Plan(key, (quick,), settled=False))  # better than a 503, and settled later
+            raise
         if programs := tuple(each for each in results if isinstance(each, Program)):
             return Sealed.of(Plan(key, programs, settled=True))
         raise _combined(*(each for each in results if isinstance(each, Refusal)))

@@ -4,7 +4,7 @@ import math
 import pathlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -51,7 +51,9 @@ class Store:
         if held and held.programs and time.monotonic() > held.upgrade_after:
             held.upgrade_after = math.inf
             self._upgrades.spawn(self._upgrade(key, replace(order, settle=True, background=True), held))
-        while not (held and held.programs and (held.settled or not order.settle)):
+        if order.settle and held and not held.settled:
+            held = None
+        while not (held and held.programs):
             await self._fetches.run((key, order.settle, order.caller.tenant), lambda: self._fetch(key, order))
             held = self._cache.peek(key)
         self._cache.pin(key, 1)
@@ -69,13 +71,13 @@ class Store:
         self._upgrades.cancel()
 
     async def _upgrade(self, key: str, order: Order, held: _Held) -> None:
-        try:
+        with suppress(Refusal):
             await self._fetch(key, order)  # even for a settled plan: it tells the shard that this one is reused
-            if self._cache.peek(key) is held:
+            if self._cache.peek(key) is held and held.settled:
                 async with self.hold(key, order) as handle:
                     await self._preload(handle)
                 held.warm = True
-        except Refusal:
+        if not held.warm:
             held.upgrade_after = time.monotonic() + _RETRY_UPGRADE_S
 
     async def _fetch(self, key: str, order: Order) -> None:

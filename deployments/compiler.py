@@ -1,5 +1,6 @@
 """The compile actor: a planner and its killable workers, on a CPU node."""
 
+from compile_tier import metrics
 from compile_tier.planner import Planner
 from compile_tier.vocabulary import Vocabulary
 from deployments import calls
@@ -9,6 +10,7 @@ from deployments.link.member import Member
 class CompileActor:
     async def __init__(self) -> None:  # type: ignore[misc]
         self._planner = Planner()
+        metrics.LOAD.set_function(self._planner.load)
         self._member = Member(calls.COMPILE)
         server = self._member.server
         server.answer(calls.LEARN, self._learn)

@@ -8,6 +8,7 @@ import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from unittest import mock
 
 import psutil
@@ -25,6 +26,7 @@ _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
 }
 _DEFAULTS = {
+    "RAY_worker_niceness": "0",  # by default Ray runs its workers, and so the engine, at 15
     "RAY_DEDUP_LOGS": "0",
     "RAY_COLOR_PREFIX": "0",
     "PYTHONWARNINGS": "ignore:This API is deprecated",  # one part of Ray warning another
@@ -33,7 +35,7 @@ _DEFAULTS = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_enable_metrics_collection": "false",  # the ingress serves ours and vLLM's
 }
-_GRPC_SERVICE = "smg_grpc_proto.generated.vllm_engine_pb2_grpc.add_VllmEngineServicer_to_server"
+_GRPC_SERVICE = "deployments.ingress.grpc_messages.add_servicer"
 
 
 @contextmanager
@@ -49,7 +51,10 @@ def private_machine() -> Iterator[str]:
         finally:
             for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(each, signal.SIG_IGN)
+            shared = _shared_memory_of_descendants()
             _end_descendants()
+            for path in shared:
+                path.unlink(missing_ok=True)
             scratch.sweep()
 
 
@@ -77,8 +82,19 @@ def start_ray(folder: str, grpc_port: int | None, unused_port: int) -> None:
     )
 
 
+def _shared_memory_of_descendants() -> list[Path]:
+    """Python's semaphores and buffers. The process that would remove them dies with its Ray worker."""
+    inodes = set()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(OSError):
+            maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace").splitlines()
+            inodes |= {int(line.split()[4]) for line in maps if "/dev/shm/" in line}
+    entries = (entry for entry in os.scandir("/dev/shm") if entry.name.startswith(("sem.mp-", "psm_")))
+    return [Path(entry) for entry in entries if entry.inode() in inodes]
+
+
 def _end_descendants() -> None:
-    """SIGTERM first, so that vLLM's workers can free their shared memory."""
+    """SIGTERM first, so that vLLM's workers can release their GPUs."""
     ending = signal.SIGTERM
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:

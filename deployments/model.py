@@ -4,6 +4,7 @@ import os
 
 import ray
 
+from compile_tier import metrics
 from deployments import calls
 from deployments.link.member import Member
 from deployments.scratch import Scratch
@@ -28,6 +29,7 @@ class ModelReplica:
         self._member = Member(calls.MODEL)
         self._frontend = Frontend()
         await self._frontend.start(flags, settings, self._scratch.path, self._member)
+        metrics.LOAD.set_function(lambda: self._frontend.decoding)
         self._member.server.stream(calls.FORWARD, self._frontend.forward)
         self._member.server.answer(calls.METRICS, self._frontend.metrics)
         self._member.advertise(served=await self._frontend.describe())

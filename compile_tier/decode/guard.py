@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 
 from compile_tier.decode.failures import overrun
 from compile_tier.decode.sequence import Sequence
-from compile_tier.grammars.engines import Bitmask
+from compile_tier.grammars.matchers import Bitmask
 
 _POLL_S = 0.005
 _CONDEMNED_S = 10.0  # by then the replica has stopped sending the program

@@ -1,5 +1,6 @@
 """Loads programs into the engine, off its step, and keeps them in a byte-bounded cache."""
 
+import os
 import pathlib
 import threading
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from compile_tier.handle import Handle, read_program
 from compile_tier.plan import Path
 
 _MAX_ABANDONED = 2
+_NICENESS = {Path.LLGUIDANCE: 0, Path.ARTIFACT: 5, Path.SOURCE: 10}  # on Linux, each thread has its own
 
 
 class Loader:
@@ -21,7 +23,7 @@ class Loader:
         self._loading: dict[str, Future[Loaded]] = {}
         self._lock = threading.Lock()
         # Each path has its own threads, so that a slow load delays no other request.
-        self._threads = {path: ThreadPoolExecutor(8, f"load-{path}") for path in Path}
+        self._threads = {path: ThreadPoolExecutor(8, f"load-{path}", os.nice, (_NICENESS[path],)) for path in Path}
 
     def load(self, handle: Handle) -> Future[Loaded]:
         with self._lock:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from admission.errors import Refusal
 from compile_tier.decode.failures import no_token_allowed, overrun
-from compile_tier.grammars.engines import Bitmask, EngineError, Matcher
+from compile_tier.grammars.matchers import Bitmask, EngineError, Matcher
 from compile_tier.handle import Handle
 
 if TYPE_CHECKING:

@@ -1,35 +1,26 @@
-"""XGrammar and llguidance behind one interface, on the same token table."""
+"""Loads grammars into XGrammar and llguidance, on the same token table."""
 
 from collections.abc import Callable, Collection
-from typing import Protocol
 
 import llguidance
 import numpy as np
-import numpy.typing as npt
 import xgrammar
 import zstandard
 
+from compile_tier.grammars.matchers import (
+    Bitmask,
+    EngineError,
+    LlguidanceMatcher,
+    Matcher,
+    XgrammarMatcher,
+    stopping_at,
+)
 from compile_tier.plan import Form, Path, Program
 from compile_tier.spec import Kind
 from compile_tier.vocabulary import Vocabulary
 
-Bitmask = npt.NDArray[np.int32]
-
 # Building is vetted under a deadline, so it may be larger than llguidance's default. Steps keep their limits.
 _LIMITS = llguidance.LLParserLimits(initial_lexer_fuel=20_000_000, verbose_errors=False)
-
-
-class EngineError(Exception):
-    """An engine refused a grammar, or gave up on a mask."""
-
-
-class Matcher(Protocol):
-    """One sequence's place in a grammar. Stop tokens are masked until it is complete, and never accepted."""
-
-    def fill(self, bitmask: Bitmask, row: int) -> None: ...
-    def accept(self, token: int) -> bool: ...
-    def rollback(self, count: int) -> None: ...
-    def complete(self) -> bool: ...
 
 
 Loaded = Callable[[Collection[int]], Matcher]  # from a request's stop tokens to a fresh matcher
@@ -60,9 +51,9 @@ class Engines:
         if program.path is Path.LLGUIDANCE:
             return self.load_llguidance(form)
         if program.path is Path.SOURCE:
-            return load_xgrammar(self.compile_cold(form))
+            return self.load_xgrammar(self.compile_cold(form))
         text = zstandard.decompress(program.artifact).decode()
-        return load_xgrammar(xgrammar.CompiledGrammar.deserialize_json(text, self.table(form.kind)))
+        return self.load_xgrammar(xgrammar.CompiledGrammar.deserialize_json(text, self.table(form.kind)))
 
     def compile_cold(self, form: Form) -> xgrammar.CompiledGrammar:
         compiler = xgrammar.GrammarCompiler(self.table(form.kind), max_threads=1, cache_enabled=False)
@@ -90,11 +81,14 @@ class Engines:
         prototype.compute_bitmask()  # copies inherit the lexer states that this builds
         if prototype.is_error():
             raise EngineError(prototype.get_error())
-        return lambda stops: _LlguidanceMatcher(prototype.deep_copy(), stops, self.eos_id)
+        return lambda stops: stopping_at(LlguidanceMatcher(prototype.deep_copy()), stops, self.eos_id)
 
+    def load_xgrammar(self, compiled: xgrammar.CompiledGrammar) -> Loaded:
+        def start(stops: Collection[int]) -> Matcher:
+            native = xgrammar.GrammarMatcher(compiled, override_stop_tokens=[self.eos_id])
+            return stopping_at(XgrammarMatcher(native), stops, self.eos_id)
 
-def load_xgrammar(compiled: xgrammar.CompiledGrammar) -> Loaded:
-    return lambda stops: _XgrammarMatcher(xgrammar.GrammarMatcher(compiled, override_stop_tokens=list(stops)))
+        return start
 
 
 class _TokenTable:
@@ -111,52 +105,3 @@ class _TokenTable:
 
     def __call__(self, text: str) -> list[int]:
         return self._engines.tokenizer.greedy_tokenize(text)
-
-
-class _XgrammarMatcher:
-    def __init__(self, matcher: xgrammar.GrammarMatcher) -> None:
-        self._matcher = matcher
-
-    def fill(self, bitmask: Bitmask, row: int) -> None:
-        self._matcher.fill_next_token_bitmask(bitmask, row)
-
-    def accept(self, token: int) -> bool:
-        return bool(self._matcher.accept_token(token))
-
-    def rollback(self, count: int) -> None:
-        self._matcher.rollback(count)
-
-    def complete(self) -> bool:
-        return bool(self._matcher.is_completed())
-
-
-class _LlguidanceMatcher:
-    def __init__(self, matcher: llguidance.LLMatcher, stops: Collection[int], eos_id: int) -> None:
-        self._matcher = matcher
-        # llguidance knows only its own end token, so the request's other stop tokens are masked here.
-        self._stops = [(token >> 5, np.uint32(1 << (token & 31))) for token in stops if token != eos_id]
-
-    def fill(self, bitmask: Bitmask, row: int) -> None:
-        mask = bitmask[row]
-        self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
-        self._raise_if_failed()
-        if self._stops:
-            words, complete = mask.view(np.uint32), self.complete()
-            for word, bit in self._stops:
-                words[word] = words[word] | bit if complete else words[word] & ~bit
-
-    def accept(self, token: int) -> bool:
-        if self._matcher.try_consume_tokens([token]):
-            return True
-        self._raise_if_failed()
-        return False
-
-    def rollback(self, count: int) -> None:
-        self._matcher.rollback(count)
-
-    def complete(self) -> bool:
-        return self._matcher.is_accepting()
-
-    def _raise_if_failed(self) -> None:
-        if self._matcher.is_error():
-            raise EngineError(self._matcher.get_error())

@@ -7,7 +7,7 @@ import llguidance
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from admission.errors import Reason, Refusal
-from compile_tier.grammars.engines import EngineError
+from compile_tier.grammars.matchers import EngineError
 from compile_tier.grammars.regexes import nests_repeats, xgrammar_reads
 from compile_tier.grammars.tags import StructuralTag
 from compile_tier.plan import Form

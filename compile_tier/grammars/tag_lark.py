@@ -6,7 +6,7 @@ that name tokens or write XML, are left to XGrammar.
 
 import json
 
-from compile_tier.grammars.engines import EngineError
+from compile_tier.grammars.matchers import EngineError
 from compile_tier.tag_schemas import Json, is_json
 
 _SUFFIXES = {"optional": "?", "plus": "+", "star": "*"}

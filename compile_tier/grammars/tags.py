@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from admission.errors import Reason, Refusal
 from admission.request import Whitespace
-from compile_tier.grammars.engines import EngineError
+from compile_tier.grammars.matchers import EngineError
 from compile_tier.grammars.regexes import xgrammar_reads
 from compile_tier.grammars.tag_lark import LarkWriter
 from compile_tier.plan import Form

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compile_tier.grammars.engines import Bitmask, Engines, Loaded
+from compile_tier.grammars.engines import Engines, Loaded
+from compile_tier.grammars.matchers import Bitmask
 
 _STEPS = 48
 # For each walk, how often it closes a string or a container when it can. Walks that never do find costs

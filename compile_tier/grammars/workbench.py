@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from admission.errors import Reason, Refusal
 from admission.limits import MIB
-from compile_tier.grammars.engines import EngineError, Engines, Loaded, load_xgrammar
+from compile_tier.grammars.engines import Engines, Loaded
 from compile_tier.grammars.forms import llguidance_form, xgrammar_form
+from compile_tier.grammars.matchers import EngineError
 from compile_tier.grammars.trial import Trial
 from compile_tier.plan import Form, Path, Program
 from compile_tier.spec import Kind, Spec
@@ -70,7 +71,7 @@ def build_xgrammar(spec: Spec, only_engine: bool) -> Program | Refusal:
             return _declined(EngineError("llguidance suits the grammar better"))
         path, compiled = _compile(bench, form, spec.budget.max_artifact_bytes)
         compile_ms = 1e3 * (time.process_time() - start)
-        loaded = load_xgrammar(compiled)
+        loaded = bench.engines.load_xgrammar(compiled)
         _require_a_start(bench, loaded)
     except (EngineError, RuntimeError, ValueError) as error:
         return _declined(error)
@@ -107,9 +108,9 @@ def examine(vocabulary: str, program: Program, texts: list[str]) -> list[bool]:
 
 def _compile(bench: _Bench, form: Form, max_artifact_bytes: int) -> tuple[Path, xgrammar.CompiledGrammar]:
     grammar = bench.engines.parse(form)
-    # Each serialized rule repeats the whole automaton, so an artifact's size is about rules times length.
+    # Each serialized rule repeats the whole automaton, so an artifact's size is 2 to 4 times rules times length.
     ebnf = str(grammar)
-    if ebnf.count("\n") * len(ebnf) > max_artifact_bytes:
+    if 2 * ebnf.count("\n") * len(ebnf) > max_artifact_bytes:
         return Path.SOURCE, bench.engines.compile_cold(form)
     return Path.ARTIFACT, bench.warm_compiler(form.kind).compile_grammar(grammar)
 

@@ -22,6 +22,7 @@ import psutil
 
 HEADER = struct.Struct("!Q")
 OUT_OF_MEMORY = 71  # a worker's exit code
+IDLE = 19  # the niceness at which a worker runs only on cores that nothing else wants
 _PR_SET_PDEATHSIG = 1
 
 
@@ -64,6 +65,8 @@ def _work(module: ModuleType, sock: socket.socket, niceness: int) -> NoReturn:
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         os.nice(niceness)
+        if niceness >= IDLE:  # unlike a nice process, it gives up its core the moment that another wakes
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # engines print callers' text there
         process, (_, hard) = psutil.Process(), resource.getrlimit(resource.RLIMIT_AS)

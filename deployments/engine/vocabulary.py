@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 from typing import Any
 
+from vllm.tokenizers import get_tokenizer
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
 from compile_tier.vocabulary import Vocabulary
@@ -29,3 +30,9 @@ def vocabulary_of(tokenizer: Any, vocab_size: int, model_config: Any = None) -> 
         special_ids=tuple(sorted(index for index in special if index < vocab_size)),
         eos_id=tokenizer.eos_token_id,
     )
+
+
+def vocabulary_named(name: str) -> Vocabulary:
+    """For a tokenizer alone. A model may pad its vocabulary further, which changes no mask."""
+    tokenizer = get_tokenizer(name)
+    return vocabulary_of(tokenizer, len(tokenizer))

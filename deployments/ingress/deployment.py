@@ -16,6 +16,7 @@ from deployments.ingress import grpc_service
 from deployments.ingress.gate import Gate
 from deployments.ingress.listener import Listener
 from deployments.ingress.routes import build_http_app
+from deployments.ingress.scrape import Scraper
 from deployments.link.member import Member
 
 
@@ -27,7 +28,7 @@ class Ingress:
         self._member = member = Member(calls.INGRESS)
         self._gate = gate = Gate(member, models)
         peers = [gate.ingresses, gate.models, member.peers(calls.CACHE), member.peers(calls.COMPILE)]
-        self._app = build_http_app(gate, peers, flags)
+        self._app = build_http_app(gate, Scraper(peers, [calls.INGRESS, calls.COMPILE, calls.CACHE, *models]), flags)
         self._listener = Listener(self._app, listener) if listener else None
         await member.join()
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from smg_grpc_proto import vllm_engine_pb2 as pb
+from smg_grpc_proto import vllm_engine_pb2_grpc
 
 from admission.errors import Reason, Refusal
 
@@ -16,6 +17,12 @@ _TAKEN = ("request_id", "tokenized", "text", "sampling_params", "stream")
 _CONSTRAINTS = {"json_schema": "json"} | {
     name: name for name in ("regex", "grammar", "structural_tag", "json_object", "choice")
 }
+
+
+def add_servicer(servicer: Any, server: Any) -> None:
+    """For Serve's `grpc_servicer_functions`. Its proxy pickles requests, whose classes misstate their module."""
+    pb.GenerateRequest.__module__ = pb.HealthCheckRequest.__module__ = pb.__name__
+    vllm_engine_pb2_grpc.add_VllmEngineServicer_to_server(servicer, server)
 
 
 def completion_request(request: Any, model: str | None) -> bytes:

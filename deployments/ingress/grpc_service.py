@@ -6,6 +6,7 @@ from typing import Any
 
 from grpc import StatusCode
 
+from admission.body import body_too_large
 from admission.errors import Reason, Refusal
 from admission.request import Route
 from compile_tier import metrics
@@ -44,8 +45,8 @@ async def _responses(gate: Gate, request: Any, context: Any) -> AsyncGenerator[A
     headers = {name: value for name, value in context.invocation_metadata() if isinstance(value, str)}
     tenant = gate.tenants.authenticate(headers)
     caller = Caller(tenant.name, tenant.weight, context.peer())
-    if request.ByteSize() > (limit := tenant.limits.max_body_bytes):
-        raise Refusal(Reason.BODY_TOO_LARGE, f"The message is larger than the limit of {limit} bytes.")
+    if request.ByteSize() > tenant.limits.max_body_bytes:
+        raise body_too_large(tenant.limits)
     async with gate.slots.hold(tenant.name, tenant.limits.max_concurrent_requests):
         body = completion_request(request, headers.get("model"))
         admitted = await gate.admit(Route.COMPLETIONS, body, headers, tenant, caller)

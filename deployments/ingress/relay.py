@@ -8,6 +8,7 @@ from contextlib import aclosing
 
 from starlette.types import Message, Receive, Scope, Send
 
+from admission.body import body_too_large
 from admission.errors import Reason, Refusal
 from admission.limits import MIB
 from admission.request import Route
@@ -55,7 +56,7 @@ class Relay:
         limit, parts = tenant.limits.max_body_bytes, []
         declared = passage.headers.get("content-length", "")
         if declared.isdecimal() and int(declared) > limit:
-            raise _too_large(limit)
+            raise body_too_large(tenant.limits)
         # As in vLLM. It also keeps a web page from posting to a keyless server without a preflight.
         if passage.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Refusal(Reason.INVALID_JSON, "Send the body with `Content-Type: application/json`.")
@@ -69,7 +70,7 @@ class Relay:
                     passage.body_bytes += len(parts[-1])
                     self._open_bytes[tenant.name] += len(parts[-1])
                     if passage.body_bytes > limit:
-                        raise _too_large(limit)
+                        raise body_too_large(tenant.limits)
                     if self._open_bytes[tenant.name] > max(_OPEN_BODY_BYTES, limit):
                         advice = "Your open requests hold too many bytes. Retry when one has ended."
                         raise Refusal(Reason.TOO_MANY_REQUESTS, advice)
@@ -138,7 +139,3 @@ class _Passage:
 
 def _body(data: bytes, more: bool) -> Message:
     return {"type": "http.response.body", "body": data, "more_body": more}
-
-
-def _too_large(limit: int) -> Refusal:
-    return Refusal(Reason.BODY_TOO_LARGE, f"The body is larger than the limit of {limit} bytes.")

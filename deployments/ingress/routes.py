@@ -24,13 +24,12 @@ from deployments.ingress.access import AccessMiddleware
 from deployments.ingress.gate import Gate
 from deployments.ingress.relay import Relay
 from deployments.ingress.replies import local_host, refusal_response
-from deployments.ingress.scrape import scrape
-from deployments.link.peers import Peers
+from deployments.ingress.scrape import Scraper
 
 _PROBES = ("/health", "/ping", "/metrics")
 
 
-def build_http_app(gate: Gate, tiers: list[Peers], flags: HttpFlags) -> Starlette:
+def build_http_app(gate: Gate, scraper: Scraper, flags: HttpFlags) -> Starlette:
     def authenticate(request: Request) -> Tenant:
         return gate.authenticate(request.headers, local_host(request.scope))
 
@@ -57,7 +56,7 @@ def build_http_app(gate: Gate, tiers: list[Peers], flags: HttpFlags) -> Starlett
         operator = False
         with suppress(Refusal):
             operator = authenticate(request).operator
-        text = await scrape([peer for tier in tiers for peer in tier.live], with_tenants=operator)
+        text = await scraper.exposition(with_tenants=operator)
         return Response(text, media_type="text/plain; version=0.0.4")
 
     relay = Relay(gate)

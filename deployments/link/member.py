@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -75,7 +76,7 @@ async def _own_metrics(_: None) -> list[bytes]:
 
 def _log_to_stderr() -> None:
     """Where Ray collects it. Loggers of other packages keep their own handlers."""
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(sys.__stderr__)
     handler.setFormatter(logging.Formatter("%(levelname)s %(asctime)s %(message)s"))
     root = logging.getLogger("deployments")
     root.handlers, root.propagate = [handler], False

@@ -1,0 +1,1 @@
+"""Measurements, each a module to run with `python -m`. docs/performance.md has their commands and results."""

@@ -1,0 +1,1 @@
+from tests.e2e.every_kind import *  # noqa: F403
