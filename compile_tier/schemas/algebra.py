@@ -31,6 +31,7 @@ _PROBE_DEPTH = 4  # how far down `is_empty` looks for a contradiction
 
 _ANYTHING = list(EVERY.values())
 _APPLICATORS = frozenset(["$ref", "allOf", "anyOf", "enum", "const"])
+_BRANCHING = frozenset(["anyOf", "oneOf", "not", "if", "dependentSchemas", "enum", "const", "contains"])
 
 
 class Algebra:
@@ -150,7 +151,7 @@ class Algebra:
         for kind, keyword in (("object", "unevaluatedProperties"), ("array", "unevaluatedItems")):
             if keyword in node.keywords:
                 rest, cause = term_of(node.keywords[keyword]), Unchecked(node.pointer, keyword)
-                branched = sum(shape.kind == kind for shape in shapes) > 1 or "if" in node.keywords
+                branched = _branches(node, kind)
                 shapes = [_filled(shape, rest, cause, branched) if shape.kind == kind else shape for shape in shapes]
         return shapes
 
@@ -225,14 +226,20 @@ def _as_test(shape: Shape) -> Shape:
     return replace(shape, rules=rules, required=(), tested=shape.present())
 
 
+def _branches(node: Node, kind: str) -> bool:
+    """Whether a shape's members may differ from those that the node evaluates."""
+    plain = ("$ref", "allOf", "oneOf") if kind == "object" else ("$ref", "allOf")
+    if any(keyword in _BRANCHING and keyword not in plain for keyword in node.keywords):
+        return True
+    return any(_branches(each, kind) for keyword in plain for each in node.keywords.get(keyword, ()))
+
+
 def _filled(shape: Shape, rest: Term, cause: Unchecked, branched: bool) -> Shape:
     """With `rest` for whatever the shape is silent on."""
     if isinstance(shape, Object) and all(rule.rest is None for rule in shape.rules):
         names: dict[str, Term] = {name: () for rule in shape.rules if rule.lists for name in rule.properties}
         patterns = tuple((pattern, ()) for rule in shape.rules for pattern, _ in rule.patterns)
         shape = replace(shape, rules=(*shape.rules, Rule(names, patterns, rest)))
-    elif isinstance(shape, Array) and shape.contains:
-        branched = True
-    elif isinstance(shape, Array) and shape.rest is None:
+    elif isinstance(shape, Array) and shape.rest is None and not shape.contains:
         shape = replace(shape, rest=rest)
     return loosened(shape, cause) if branched else shape

@@ -44,7 +44,9 @@ def disjoint(*regexes: Regex) -> bool:
 def combine(matching: Many[Regex], avoiding: Many[Regex] = ()) -> Regex | None:
     """One regex for the texts that match all of `matching` and none of `avoiding`, if a small one exists."""
     try:
-        return _eliminate({_START: {0: EMPTY}} | dict(enumerate(_explore(matching, avoiding))))
+        edges = dict(enumerate(_explore(matching, avoiding)))
+        edges[_START] = {0: EMPTY}
+        return _eliminate(edges)
     except _Beyond:
         return None
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterator
 from decimal import Decimal
-from math import inf
+from fractions import Fraction
+from functools import lru_cache
+from math import floor, inf, log10, ulp
 
 from msgspec.structs import replace
 
@@ -10,17 +12,16 @@ from admission.request import Whitespace
 from compile_tier.schemas.automata import combine
 from compile_tier.schemas.language import Language
 from compile_tier.schemas.objects import Layout
-from compile_tier.schemas.orders import orders
-from compile_tier.schemas.patterns import anchored, of_pattern
-from compile_tier.schemas.regex import Regex, either, escape, literal
+from compile_tier.schemas.orders import can_leave_out, orders
+from compile_tier.schemas.patterns import matcher
+from compile_tier.schemas.regex import Chars, Named, Regex, anchored, either, escape, literal, with_leaves, without
 from compile_tier.schemas.scalars import Json, choice, interval
 from compile_tier.schemas.shapes import Number, String, Term, Unchecked, causes, is_void, plain
 from compile_tier.schemas.writer import Child
 
+_NUL, _ALSO_ESCAPED = ((0, 0),), ((0x22, 0x22), (0x5C, 0x5C), (0x7F, 0x7F))
 _MAX_STEP_DIGITS = 6
-_MAX_SPELLED = 1000  # characters, in the names that a pattern leaves out
 _MAX_SHARING = 6  # names in one pattern: llguidance gives up on comparing long ones
-_MAX_NAME = 70  # regexes have a limit of nesting
 
 # llguidance repeats its `whitespace_pattern` without end, so bounded whitespace has to be part of a separator.
 _GAP = r"[ \n\r\t]{0,8}"
@@ -42,6 +43,7 @@ class LLGuidance:
         self.unchecked: set[Unchecked] = set()
 
     def number(self, shape: Number) -> list[Json]:
+        shape = _nudged(shape)
         schema = interval(shape, self.unchecked)
         if shape.step is None:
             return [schema, *_shortened(shape)]
@@ -54,7 +56,8 @@ class LLGuidance:
             return [schema]
         # llguidance's multiples have no sign, so only the finish check knows those below zero.
         negative = replace(shape, high=(0, True)) if shape.high[0] >= 0 else shape
-        sides = [] if shape.high[0] < 0 else [schema | {"multipleOf": plain(shape.step)}]
+        steps = [step for step in _steps(shape.step) if not is_void(replace(shape, step=step))]
+        sides = [] if shape.high[0] < 0 else [schema | {"multipleOf": plain(step)} for step in steps]
         if not is_void(negative):
             self.unchecked.update(causes(shape, "multipleOf"))
             sides.append(interval(negative, self.unchecked))
@@ -67,7 +70,7 @@ class LLGuidance:
         if shape.longest < 2**31:
             schema["maxLength"] = shape.longest
         self.unchecked.update(cause for pattern, cause in shape.patterns if not pattern.sound)
-        patterns = [{"pattern": text} for pattern, _ in shape.patterns for text in pattern.texts]
+        patterns = [{"pattern": _text(regex)} for pattern, _ in shape.patterns for regex in pattern.regexes]
         if patterns:
             schema |= patterns[0] if len(patterns) == 1 else {"allOf": patterns}
         return schema
@@ -83,9 +86,9 @@ class LLGuidance:
         """
         fixed = {name: term for name, term in layout.members.items() if name not in layout.roaming}
         properties = {name: _or_false(child(term)) for name, term in fixed.items()}
-        if not layout.patterns and layout.rest is None:
+        if not (layout.patterns or layout.roaming) and layout.rest is None:
             return {"properties": properties, "additionalProperties": False}
-        keyed = [(anchored(_apart(regex, fixed)), term) for regex, term in layout.patterns]
+        keyed = [(_text(_apart(regex, fixed)), term) for regex, term in layout.patterns]
         keyed += self._roaming(layout)
         additional = None
         if layout.rest is not None:
@@ -112,12 +115,35 @@ class LLGuidance:
                 yield f"^(?:{'|'.join(map(escape, names[at : at + _MAX_SHARING]))})$", layout.members[names[0]]
 
 
+@lru_cache(1024)
+def _text(regex: Regex) -> str:
+    """llguidance lets a class that holds every control character take any escape, so that [^"] admits a quote.
+
+    Such a class is written without NUL.
+    """
+
+    def guarded(leaf: Regex) -> Regex:
+        if isinstance(leaf, Chars) and without(_ALSO_ESCAPED, leaf.ranges) and leaf.ranges != _NUL:
+            return Chars(without(leaf.ranges, _NUL))
+        return Named(leaf.text.replace("[^", "[^\\x00")) if isinstance(leaf, Named) else leaf
+
+    return anchored(with_leaves(regex, guarded))
+
+
+def _steps(step: Fraction) -> Iterator[Fraction]:
+    """llguidance wants all of a step's decimals, as in 0.50 for a step of 0.25. Coarser steps give it 0.5."""
+    yield step
+    for places in range(_MAX_STEP_DIGITS, 0, -1):
+        if (coarser := step * (step * 10**places).denominator) != step and coarser.denominator > 1:
+            yield (step := coarser)
+
+
 def _or_false(schema: Json | None) -> Json | bool:
     return False if schema is None else schema
 
 
 def _apart(regex: Regex, names: Collection[str]) -> Regex:
-    matched = list(filter(of_pattern(anchored(regex)).matches, names)) if names else []
+    matched = list(filter(matcher(regex), names)) if names else []
     return (matched and combine([regex], [either(*map(literal, matched))])) or regex
 
 
@@ -126,8 +152,8 @@ def _other_keys(layout: Layout) -> str | None:
     names = list(layout.members if layout.rest else layout.roaming)
     if layout.patterns:
         others = combine((), [*(regex for regex, _ in layout.patterns), *map(literal, names)])
-        return others and anchored(others)
-    if sum(map(len, names)) > _MAX_SPELLED or any(len(name) > _MAX_NAME for name in names):
+        return _text(others) if others else None
+    if not can_leave_out(names):
         return None
     return f"^{_none_of(names)}$" if names else ""
 
@@ -140,7 +166,19 @@ def _none_of(names: list[str]) -> str:
     if not tails:
         return "(?s:.+)"
     walks = "|".join(first + _none_of(rest) for first, rest in tails.items())
-    return f"(?:[^{''.join(tails)}](?s:.*)|{walks}{'' if '' in names else '|'})"
+    guard = "\\x00" if any(name[:1] in ('"', "\\", "\x7f") for name in names) else ""  # as in _text
+    return f"(?:[^{guard}{''.join(tails)}](?s:.*)|{walks}{'' if '' in names else '|'})"
+
+
+def _nudged(shape: Number) -> Number:
+    """llguidance admits a whole bound that is left out if the other is less than 1 away, as 0 in (0, 0.5]."""
+    (low, above), (high, under) = shape.low, shape.high
+    if high - low >= 1:
+        return shape
+    gap = max(10.0 ** min(floor(log10(high - low or 1)) - 1, -9), ulp(low), ulp(high))
+    if above and not low % 1:
+        return replace(shape, low=(low + gap, False))
+    return replace(shape, high=(high - gap, False)) if under and not high % 1 else shape
 
 
 def _shortened(shape: Number) -> list[Json]:

@@ -11,7 +11,6 @@ from admission.request import Whitespace
 from compile_tier.schemas.automata import combine
 from compile_tier.schemas.objects import Layout
 from compile_tier.schemas.orders import orders
-from compile_tier.schemas.patterns import anchored
 from compile_tier.schemas.regex import (
     ANY_CHAR,
     ANYTHING,
@@ -21,11 +20,13 @@ from compile_tier.schemas.regex import (
     Regex,
     Repeat,
     Sequence,
+    anchored,
     either,
     literal,
     repeat,
     sequence,
     widths,
+    with_leaves,
     without,
     write,
 )
@@ -56,7 +57,7 @@ class XGrammar:
         self._closed = closed
         self.unchecked: set[Unchecked] = set()
         self.patterns: dict[str, None] = {}  # the caller's regexes that were written
-        self.differs = False  # the masks leave out valid texts that llguidance's admit
+        self.differs = False  # from llguidance's masks, in a way that `unchecked` may not show
 
     def number(self, shape: Number) -> list[Json]:
         schema = interval(shape, self.unchecked)
@@ -96,7 +97,7 @@ class XGrammar:
         return schema | {"pattern": pattern} if pattern else schema
 
     def arrange(self, layout: Layout) -> list[Layout]:
-        self.differs |= not self._closed and len(orders(layout)) > 1
+        self.differs |= not self._closed and any(at or each.roaming for at, each in enumerate(orders(layout)))
         return [layout]
 
     def keys(self, layout: Layout, child: Child) -> Json:
@@ -108,6 +109,7 @@ class XGrammar:
         if not layout.patterns:
             if names and rest is not None:  # "\u0061" passes for a key other than "a"
                 self.unchecked.update(causes(layout.shape, "properties", "required"))
+                self.differs = True
             return {"additionalProperties": False if (slot := child(rest)) is None else slot}
         # XGrammar lets a key take any one branch, so each must leave out the others' keys.
         listed = either(*map(literal, names))
@@ -118,6 +120,7 @@ class XGrammar:
         keyed = {region and self._pattern(region, True): slot for region, slot in slots}
         if None in keyed or len(keyed) < len(slots):
             self.unchecked.update(causes(layout.shape, "patternProperties", "propertyNames"))
+            self.differs = True
             return {"additionalProperties": {"anyOf": [slot for _, slot in slots]}}
         return {"additionalProperties": False} | ({"patternProperties": keyed} if keyed else {})
 
@@ -147,16 +150,13 @@ def _intersection(regexes: list[Regex]) -> Regex | None:
 
 def _unescaped(regex: Regex) -> Regex:
     """Only the strings in which JSON escapes nothing."""
-    match regex:
-        case Chars(ranges):
-            return Chars(without(ranges, _ESCAPED))
-        case Sequence(parts):
-            return sequence(*map(_unescaped, parts))
-        case Either(choices):
-            return either(*map(_unescaped, choices))
-        case Repeat(body, low, high):
-            return repeat(_unescaped(body), low, high)
-    raise _Unspellable
+
+    def narrowed(leaf: Regex) -> Regex:
+        if not isinstance(leaf, Chars):
+            raise _Unspellable
+        return Chars(without(leaf.ranges, _ESCAPED))
+
+    return with_leaves(regex, narrowed)
 
 
 def _as_written(regex: Regex) -> str:

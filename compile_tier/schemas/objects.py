@@ -38,19 +38,18 @@ def layouts(shape: Object, algebra: Algebra, closed: bool) -> list[Layout]:
     is_silent = all(rule.rest is None for rule in rules) and not shape.names
     closes = closed and is_silent and any(rule.lists for rule in rules) and shape.fewest <= len(listed)
     invents = closes and (shape.stray or any(name not in listed for name in shape.tested))
-    known = [*listed, *present, *(name for rule in rules for name in rule.properties)]
+    known = [name for rule in rules for name in rule.properties if rule.lists or name not in listed]
+    known += present
 
     patterns, rest, loose = _further(shape, algebra, closes and not shape.stray)
-    possible = dict.fromkeys(known if rest is not None or patterns else [*listed, *present])
+    possible = [name for name in known if not closes or name in listed or name in present]
     if shape.names:
         keys = [each for each in algebra.shapes(shape.names) if each.kind == "string"]
         loose += tuple(cause for each in keys for cause in each.loose)
         known += [name for each in keys if isinstance(each, Choice) for name in each.values]
-        possible = {name: None for name in known if any(_admits(each, name) for each in keys)}
+        possible = [name for name in known if any(_admits(each, name) for each in keys)]
         patterns, rest, exact = _named([each for each in keys if isinstance(each, String)], patterns, rest)
         loose += () if exact else causes(shape, "propertyNames")
-    elif not closes:
-        possible = dict.fromkeys(known)
     members = {name: shape.value(name) for name in possible}
     if len(rules) > 1:
         members = {name: term for name, term in members.items() if not algebra.is_empty(term, 0)}

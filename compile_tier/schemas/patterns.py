@@ -16,15 +16,14 @@ from compile_tier.schemas.regex import (
     Either,
     Look,
     Regex,
-    Repeat,
     Sequence,
+    anchored,
     either,
     literal,
     parse,
-    repeat,
     sequence,
     widths,
-    write,
+    with_leaves,
 )
 
 
@@ -32,7 +31,6 @@ class Pattern(Struct, frozen=True, eq=False):
     keyword: str
     matches: Callable[[str], bool]
     regexes: tuple[Regex, ...]  # each must match the whole string
-    texts: tuple[str, ...]  # the same, written out and anchored
     shortest: int
     longest: float
     sound: bool  # the regexes admit no invalid string
@@ -44,12 +42,12 @@ def _pattern(
 ) -> Pattern:
     spans = [widths(regex) for regex in regexes or [ANYTHING]]
     shortest, longest = max(low for low, _ in spans), min(high for _, high in spans)
-    texts = tuple(map(anchored, regexes))
-    return Pattern(keyword, matches, tuple(regexes), texts, shortest, longest, sound, complete)
+    return Pattern(keyword, matches, tuple(regexes), shortest, longest, sound, complete)
 
 
-def anchored(regex: Regex) -> str:
-    return f"^{write(regex)}$"
+@lru_cache(256)
+def matcher(regex: Regex) -> Callable[[str], bool]:
+    return build({"pattern": anchored(regex)}).is_valid
 
 
 @lru_cache(1024)
@@ -86,7 +84,7 @@ def of_format(name: str) -> Pattern:
 def other_than(strings: Collection[str]) -> Pattern | None:
     """Every string but these, if a small regex says so."""
     others = combine((), [either(*map(literal, strings))])
-    return others and _pattern("not", lambda text: text not in strings, [others])
+    return _pattern("not", lambda text: text not in strings, [others]) if others else None
 
 
 @lru_cache(256)
@@ -104,20 +102,13 @@ def _whole(search: Regex) -> tuple[Regex, bool]:
     """The strings in which a search succeeds, and whether exactly those: a dropped assertion lets in more."""
     dropped = []
 
-    def plain(regex: Regex) -> Regex:
-        match regex:
-            case Sequence(parts):
-                return sequence(*map(plain, parts))
-            case Either(options):
-                return either(*map(plain, options))
-            case Repeat(body, low, high):
-                return repeat(plain(body), low, high)
-            case Look():
-                dropped.append(regex)
-                return EMPTY
-        return regex
+    def plain(leaf: Regex) -> Regex:
+        if isinstance(leaf, Look):
+            dropped.append(leaf)
+            return EMPTY
+        return leaf
 
-    return plain(_padded(_padded(search, START), END)), not dropped
+    return with_leaves(_padded(_padded(search, START), END), plain), not dropped
 
 
 def _padded(regex: Regex, anchor: Look) -> Regex:

@@ -1,7 +1,7 @@
 """Regular expressions as trees: read from ECMA-262 syntax, and written in a subset that every engine shares."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
@@ -97,6 +97,17 @@ def literal(text: str) -> Regex:
     return sequence(*(Chars(((ord(char), ord(char)),)) for char in text))
 
 
+def with_leaves(regex: Regex, change: Callable[[Chars | Named | Look], Regex]) -> Regex:
+    match regex:
+        case Sequence(parts):
+            return sequence(*(with_leaves(part, change) for part in parts))
+        case Either(options):
+            return either(*(with_leaves(option, change) for option in options))
+        case Repeat(body, low, high):
+            return repeat(with_leaves(body, change), low, high)
+    return change(regex)
+
+
 def widths(regex: Regex) -> tuple[int, float]:
     """The lengths of the shortest and the longest match."""
     match regex:
@@ -131,6 +142,10 @@ def write(regex: Regex) -> str:
     return regex.text
 
 
+def anchored(regex: Regex) -> str:
+    return f"^{write(regex)}$"
+
+
 def escape(text: str) -> str:
     return text if text.isascii() and text.isalnum() else "".join(_char(ord(char)) for char in text)
 
@@ -140,8 +155,9 @@ def _spans(ranges: Ranges) -> str:
 
 
 def _char(point: int) -> str:
-    if point < 0x80:
-        return chr(point) if chr(point).isalnum() else f"\\x{point:02x}"
+    """Never as \\xNN, which XGrammar extends over the hex digits that follow."""
+    if point < 0x80 and (chr(point).isalnum() or chr(point) == "_"):
+        return chr(point)
     return f"\\u{point:04x}" if point <= 0xFFFF else f"\\u{{{point:x}}}"
 
 
