@@ -237,7 +237,8 @@ def _branches(node: Node, kind: str) -> bool:
 def _filled(shape: Shape, rest: Term, cause: Unchecked, branched: bool) -> Shape:
     """With `rest` for whatever the shape is silent on."""
     if isinstance(shape, Object) and all(rule.rest is None for rule in shape.rules):
-        names: dict[str, Term] = {name: () for rule in shape.rules if rule.lists for name in rule.properties}
+        evaluating = [rule for rule in shape.rules if rule.lists or branched]
+        names: dict[str, Term] = {name: () for rule in evaluating for name in rule.properties}
         patterns = tuple((pattern, ()) for rule in shape.rules for pattern, _ in rule.patterns)
         shape = replace(shape, rules=(*shape.rules, Rule(names, patterns, rest)))
     elif isinstance(shape, Array) and shape.rest is None and not shape.contains:

@@ -1,5 +1,6 @@
 """Reads a schema of any draft into linked nodes that hold only constraints, in draft 2020-12's spelling."""
 
+import json
 from collections.abc import Iterator
 from math import isfinite
 from typing import Any
@@ -23,6 +24,8 @@ _KINDS = {
 } | {keyword: keyword for keyword in ("type", "enum", "const", "required", "pattern", "format", "uniqueItems")}
 _KIND_OF = {keyword: kind for kind, keywords in _KINDS.items() for keyword in keywords.split()}
 _IN_PLACE = frozenset(["$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"])
+
+_STRICT_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 _Bindings = tuple[tuple[str, str], ...]  # the pointer that each dynamic anchor in scope stands for
 
@@ -104,6 +107,7 @@ class _Reader:
         if _KIND_OF[keyword] == "named":
             if not isinstance(value, dict) and value != []:
                 raise invalid(pointer, f"{keyword} must be an object")
+            _require_utf8_json(list(value), pointer)
             named: dict[str, Node | list[str]] = {}
             for name, each in dict(value).items():
                 at = below(pointer, name)
@@ -147,8 +151,10 @@ def _plain(keyword: str, value: Any, pointer: str) -> Any:
             return value if isinstance(value, str) and value in FORMATS else None
         case "pattern":
             return _regex(value, pointer)
-        case "enum" if not isinstance(value, list):
-            raise invalid(pointer, "enum must be a list")
+        case "enum" | "const":
+            if keyword == "enum" and not isinstance(value, list):
+                raise invalid(pointer, "enum must be a list")
+            _require_utf8_json(value, pointer)
         case "uniqueItems":
             if not isinstance(value, bool):
                 raise invalid(pointer, "uniqueItems must be a boolean")
@@ -163,9 +169,17 @@ def _plain(keyword: str, value: Any, pointer: str) -> Any:
     return value
 
 
+def _require_utf8_json(value: Any, pointer: str) -> None:
+    try:
+        _STRICT_JSON.encode(value).encode()
+    except ValueError:
+        raise invalid(pointer, "it holds NaN, an infinity, or half of a surrogate pair") from None
+
+
 def _names(value: Any, pointer: str) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
         raise invalid(pointer, "a list of property names is expected")
+    _require_utf8_json(value, pointer)
     return list(dict.fromkeys(value))
 
 

@@ -1,8 +1,8 @@
 """What XGrammar needs to be told.
 
-XGrammar matches a `pattern` against the whole string. It has a quick automaton for that, in which no
-character that JSON escapes can occur. A pattern that holds a raw non-ASCII character is instead matched
-against the JSON text as written, so there the escapes are spelled out.
+XGrammar matches a `pattern` against the whole string, in one of two ways. Its quick automaton admits no
+character that JSON escapes, and gets groups wrong: (ab+)? admits b. A pattern that holds a raw non-ASCII
+character is instead turned into rules over the JSON text as written, so there the escapes are spelled out.
 """
 
 from math import inf
@@ -68,6 +68,7 @@ class XGrammar:
             if schema["type"] == "integer" and not is_bounded and shape.step <= _MAX_STEP:
                 return [schema | {"multipleOf": int(shape.step)}]
             self.unchecked.update(causes(shape, "multipleOf"))
+            self.differs = True
         self.differs |= is_bounded and schema["type"] == "number"  # such a number gets six decimals at most
         return [schema]
 
@@ -136,7 +137,9 @@ class XGrammar:
                 return _as_written(regex)
             except _Unspellable:
                 self.differs = True
-        return None if unescaped == NOTHING else anchored(unescaped)
+        if unescaped == NOTHING:
+            return None
+        return anchored(unescaped) if _is_flat(unescaped) else _as_written(unescaped)
 
 
 def _intersection(regexes: list[Regex]) -> Regex | None:
@@ -157,6 +160,11 @@ def _unescaped(regex: Regex) -> Regex:
         return Chars(without(leaf.ranges, _ESCAPED))
 
     return with_leaves(regex, narrowed)
+
+
+def _is_flat(regex: Regex) -> bool:
+    parts = regex.parts if isinstance(regex, Sequence) else (regex,)
+    return all(isinstance(part.body if isinstance(part, Repeat) else part, Chars) for part in parts)
 
 
 def _as_written(regex: Regex) -> str:

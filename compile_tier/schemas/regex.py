@@ -135,7 +135,7 @@ def write(regex: Regex) -> str:
             return f"(?:{'|'.join(map(write, options))})"
         case Repeat(body, low, high):
             inner = write(body) if isinstance(body, Chars | Named | Either) else f"(?:{write(body)})"
-            counts = f"{{{low},{'' if high is None else high}}}"
+            counts = f"{{{low}}}" if low == high else f"{{{low},{'' if high is None else high}}}"
             return inner + {"{0,}": "*", "{1,}": "+", "{0,1}": "?"}.get(counts, counts)
         case Look(text, body) if body is not None:
             return f"({text}{write(body)})"

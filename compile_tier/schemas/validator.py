@@ -39,7 +39,7 @@ class Validator:
                 turn += 1
         except jsonschema_rs.ValidationError as error:
             return _violation(error)
-        except (ValueError, ArithmeticError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             return Violation("", "json", f"the text is not JSON: {error}"[:_MAX_MESSAGE])
         return None
 
@@ -61,7 +61,15 @@ def _parse(text: str, turn: int) -> tuple[Any, int]:
     def constant(name: str) -> NoReturn:
         raise ValueError(f"{name} is not a number")
 
-    return json.loads(text, object_pairs_hook=members, parse_float=Decimal, parse_constant=constant), turns
+    return json.loads(text, object_pairs_hook=members, parse_float=_decimal, parse_constant=constant), turns
+
+
+def _decimal(text: str) -> Decimal:
+    """Exact, but for an exponent so far beyond any schema's bounds that a shorter one compares the same."""
+    digits, _, exponent = text.lower().partition("e")
+    if len(exponent.lstrip("+-0")) > 4:
+        return Decimal(f"{digits}e{'-' * exponent.startswith('-')}9999")
+    return Decimal(text)
 
 
 def _violation(error: jsonschema_rs.ValidationError) -> Violation:
