@@ -73,6 +73,7 @@ class FairCache(Generic[V]):
     def pin(self, key: str, count: int) -> None:
         """Adds `count` pins, which may be negative. A pinned entry is never evicted."""
         self._entries[key].pins += count
+        self._make_room(0, reused=True)
 
     def resize(self, capacity: int) -> None:
         self.capacity = capacity

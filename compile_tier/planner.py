@@ -48,7 +48,7 @@ class Planner:
             self.vocabularies.add(digest)
 
     async def plan(self, order: Order) -> Sealed:
-        self.pool.shares.admit(order.caller)
+        self.pool.shares.admit(order.caller, self.pool.open_jobs)
         key = order.spec.key()
         draft = order.draft.open(key) if order.draft else None
         quick = draft.programs[0] if draft else await self._llguidance(order)
@@ -66,7 +66,7 @@ class Planner:
         raise _combined(*(each for each in results if isinstance(each, Refusal)))
 
     async def examine(self, asked: Examination) -> list[bool]:
-        self.pool.shares.admit(asked.caller)
+        self.pool.shares.admit(asked.caller, self.pool.open_jobs)
         spec = asked.spec
         args = (spec.vocabulary, asked.program, asked.texts)
         job = Job("examine", args, asked.caller, spec.budget.compile_seconds, spec.budget.compile_memory_bytes, 1)

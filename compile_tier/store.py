@@ -48,13 +48,15 @@ class Store:
     async def hold(self, key: str, order: Order) -> AsyncIterator[Handle]:
         """The program for one request. Its file stays until the block ends."""
         held = self._cache.get(key)
-        if held and held.programs and time.monotonic() > held.upgrade_after:
+        if held and held.programs and (held.settled or not order.settle) and time.monotonic() > held.upgrade_after:
             held.upgrade_after = math.inf
             self._upgrades.spawn(self._upgrade(key, replace(order, settle=True, background=True), held))
-        if order.settle and held and not held.settled:
-            held = None
+        if order.settle and held and held.programs and not held.settled:
+            with suppress(Refusal):  # with the tier down or busy, the draft is better than an error
+                await self._fetch_once(key, order)
+            held = self._cache.peek(key)
         while not (held and held.programs):
-            await self._fetches.run((key, order.settle, order.caller.tenant), lambda: self._fetch(key, order))
+            await self._fetch_once(key, order)
             held = self._cache.peek(key)
         self._cache.pin(key, 1)
         try:
@@ -80,13 +82,20 @@ class Store:
         if not held.warm:
             held.upgrade_after = time.monotonic() + _RETRY_UPGRADE_S
 
+    async def _fetch_once(self, key: str, order: Order) -> None:
+        await self._fetches.run((key, order.settle, order.caller.tenant), lambda: self._fetch(key, order))
+
     async def _fetch(self, key: str, order: Order) -> None:
-        plan = (await self._resolve(order)).open(key)
+        sealed = await self._resolve(order)
+        plan = sealed.open(key)
         if plan is None:
             raise Refusal(Reason.UNAVAILABLE, "The compiled grammar arrived corrupt. Retry shortly.")
         held = self._cache.peek(key) or _Held()
         if held.settled and not plan.settled:
             return
+        if (size := len(sealed.blob)) > self._cache.capacity / 2:
+            message = f"The compiled grammar takes {size:,} bytes, over half of a replica's store (store_bytes)."
+            raise Refusal(Reason.GRAMMAR_TOO_LARGE, message)
         full = Refusal(Reason.OVERLOADED, "The replica's grammar store is full of running requests. Retry shortly.")
         try:
             written = [write_program(self._folder, key, program) for program in plan.programs]

@@ -8,7 +8,7 @@ from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from admission.errors import Reason, Refusal
 from compile_tier.grammars.matchers import EngineError
-from compile_tier.grammars.regexes import nests_repeats, xgrammar_reads
+from compile_tier.grammars.regexes import for_xgrammar, nests_repeats
 from compile_tier.grammars.tags import StructuralTag
 from compile_tier.plan import Form
 from compile_tier.schemas.schema import Schema
@@ -56,9 +56,7 @@ def xgrammar_form(spec: Spec) -> Candidate:
             form = Form(Kind.JSON, text, schema.xgrammar_options, unchecked)
             return Candidate(form, _suits([schema]), bool(schema.patterns))
         case Kind.REGEX:
-            if not xgrammar_reads(spec.source):
-                raise EngineError("the regex uses syntax that XGrammar would not enforce")
-            return Candidate(Form(Kind.REGEX, spec.source), not nests_repeats(spec.source), open_ended=True)
+            return Candidate(Form(Kind.REGEX, for_xgrammar(spec.source)), not nests_repeats(spec.source), open_ended=True)
         case Kind.CHOICE:
             if "\\u0000" in spec.source:
                 raise EngineError("XGrammar cannot match a NUL character")

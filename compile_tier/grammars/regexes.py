@@ -2,14 +2,19 @@
 
 import re
 
+from compile_tier.grammars.matchers import EngineError
+
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?(?::|P?<\w+>)|\{\d*(?:,\d*)?\}|.", re.DOTALL)
 # What XGrammar reads differently from other regex engines, or skips: text outside ASCII, lookaround, flags,
 # back-references, word boundaries, Unicode classes, and anchors that are not at an end.
 _MISREAD = re.compile(r"[^ -~\t\n\r]|\(\?(?!:)|\\[1-9bBpPkAZzux]|\[:|&&|(?<=[^\[\\])\^|(?<!\\)\$(?!\Z)")
 
 
-def xgrammar_reads(pattern: str) -> bool:
-    return not _MISREAD.search(pattern)
+def for_xgrammar(pattern: str) -> str:
+    """XGrammar's dot also matches a newline."""
+    if found := _MISREAD.search(pattern):
+        raise EngineError(f"it would not enforce {found[0]!r} in a regex")
+    return "".join(r"[^\n]" if token == "." else token for token in _TOKEN.findall(pattern))
 
 
 def nests_repeats(pattern: str) -> bool:

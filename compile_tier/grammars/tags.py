@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from admission.errors import Reason, Refusal
 from admission.request import Whitespace
 from compile_tier.grammars.matchers import EngineError
-from compile_tier.grammars.regexes import xgrammar_reads
+from compile_tier.grammars.regexes import for_xgrammar
 from compile_tier.grammars.tag_lark import LarkWriter
 from compile_tier.plan import Form
 from compile_tier.schemas import schema as schemas
@@ -39,9 +39,9 @@ class StructuralTag:
         return Form(Kind.LARK, lark, unchecked=self._unchecked(lambda schema: schema.llguidance))
 
     def for_xgrammar(self) -> Form:
-        for node, pointer, _ in formats(self._root):
-            if node.get("type") == "regex" and not xgrammar_reads(node["pattern"]):
-                raise EngineError(f"the regex at {pointer} uses syntax that XGrammar would not enforce")
+        for node, _, _ in formats(self._root):
+            if node.get("type") == "regex":
+                node["pattern"] = for_xgrammar(node["pattern"])
         for (node, _, _), schema in self._embedded:
             if is_json(node) and not node.get("excludes") and not node.get("any_order"):
                 # A tag's json_schema format has no option for fixed whitespace; the grammar of one does.

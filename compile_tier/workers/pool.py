@@ -21,6 +21,7 @@ from compile_tier.workers.process import Death, Worker, Zygote
 from compile_tier.workers.shares import Shares
 
 _MAX_GROWTH_BYTES = 256 * MIB  # a worker that has kept more than this is replaced
+_MIN_SLACK_S = 5.0
 _MAX_WAIT_S = 30.0  # in one lane's queue
 
 
@@ -111,7 +112,7 @@ class Pool:
         before_s = worker.cpu_s
         try:
             # Only CPU time can find a grammar guilty. The clock merely frees a worker that is being starved.
-            async with asyncio.timeout(job.cpu_s + max(job.cpu_s, 5.0)):
+            async with asyncio.timeout(job.cpu_s + max(job.cpu_s, _MIN_SLACK_S)):
                 value, error = await worker.run(job.function, job.args, job.cpu_s, job.memory_bytes)
         except asyncio.CancelledError:
             self._tasks.spawn(self._bury(self._replace(queue, worker), worker, job, before_s, Death.DROPPED))

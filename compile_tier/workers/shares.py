@@ -3,14 +3,14 @@
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from admission.errors import Reason, Refusal
 from compile_tier.spec import Caller
 
 _WINDOW_S = 10.0  # usage decays with this time constant, so one busy core settles at this many seconds
-_ACTIVE_S = 5.0  # a tenant needs capacity for this long after it last asked for some
+_CONTENDED_S = 5.0  # how long tenants count as competing after their jobs have overlapped
 _COSTLY_JOB_S = 0.25
 _CONNECTIONS_KEPT = 4096
 
@@ -21,7 +21,7 @@ class _Account:
     seconds: float = 0.0
     jobs: float = 0.0
     weight: float = 1.0
-    asked_at: float = -math.inf
+    contended_at: float = -math.inf
     suspended_until: float = -math.inf
 
     def decay(self, now: float) -> "_Account":
@@ -36,12 +36,18 @@ class Shares:
         self._tenants: dict[str, _Account] = {}
         self._connections: OrderedDict[Caller, _Account] = OrderedDict()
 
-    def admit(self, caller: Caller) -> None:
-        """Refuses a tenant that is past its share of one core while another tenant is asking too."""
+    def admit(self, caller: Caller, busy: Collection[str]) -> None:
+        """Refuses a tenant that is past its share of one core, if its jobs have lately run beside another's.
+
+        `busy` are the tenants that have jobs running or waiting.
+        """
         now, own = self._clock(), self._tenant(caller.tenant)
-        own.weight, own.asked_at = caller.weight, now
-        weights = sum(each.weight for each in self._tenants.values() if now - each.asked_at < _ACTIVE_S)
-        share = _WINDOW_S * own.weight / weights
+        own.weight = caller.weight
+        if len(contenders := {caller.tenant, *busy}) > 1:
+            for name in contenders:
+                self._tenant(name).contended_at = now
+        weights = sum(each.weight for each in self._tenants.values() if now - each.contended_at < _CONTENDED_S)
+        share = _WINDOW_S * own.weight / weights if now - own.contended_at < _CONTENDED_S else math.inf
         if own.suspended_until > now:
             wait_s, cause = own.suspended_until - now, "Your grammars held up other tenants' decoding"
         elif weights > own.weight and own.seconds > share:

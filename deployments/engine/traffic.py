@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from admission.errors import Reason, Refusal
@@ -15,11 +15,12 @@ _WINDOW_S = 0.25
 class Traffic:
     """Counts only requests whose grammar is ready, so those that wait for a compile use up nothing."""
 
-    def __init__(self, max_sequences: int, chunks_per_second: int) -> None:
+    def __init__(self, max_sequences: int, chunks_per_second: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self.by_tenant: Counter[str] = Counter()
         self.streamed_tokens = 0
         self._max_sequences, self._chunks_per_second = max_sequences, chunks_per_second
-        self._since, self._interval = time.monotonic(), 1
+        self._since, self._interval = clock(), 1
 
     @contextmanager
     def decoding(self, tenant: str, sequences: int) -> Iterator[None]:
@@ -37,7 +38,7 @@ class Traffic:
 
     def stream_interval(self) -> int:
         """Tokens to a chunk. A chunk costs the frontend far more than a token; the first and last never wait."""
-        if (elapsed := time.monotonic() - self._since) > _WINDOW_S:
+        if (elapsed := self._clock() - self._since) > _WINDOW_S:
             wanted = math.ceil(self.streamed_tokens / elapsed / self._chunks_per_second)
             self._interval = min(max(wanted, 1), _MAX_INTERVAL)
             self._since, self.streamed_tokens = self._since + elapsed, 0

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.servers import PACED, TOOLS, free_port, running, weightless_model
 
-CACHE_BYTES, STORE_BYTES, ENGINE_BYTES = 256 << 10, 512 << 10, 8 << 20
+CACHE_BYTES, STORE_BYTES, ENGINE_BYTES = 256 << 10, 2 << 20, 8 << 20
 
 
 def tenant(key, **settings):
@@ -28,7 +28,7 @@ def server(tmp_path_factory):
     }
     (folder / "settings.json").write_text(json.dumps(settings))
     port = free_port()
-    speculation = json.dumps({"method": "ngram_gpu", "num_speculative_tokens": 2, "prompt_lookup_max": 2})
+    speculation = json.dumps({"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 2})
     flags = [*PACED, *TOOLS, "--async-scheduling", "--speculative-config", speculation, "--served-model-name", "smol"]
     flags += ["--settings", folder / "settings.json", "--grpc-port", port]
     with running(

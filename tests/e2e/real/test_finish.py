@@ -7,8 +7,8 @@ import pytest
 
 from tests.e2e.asking import LAMP, LAMP_TOOL, chat, content, events, refusal
 
-# No mask enforces a lookahead, and the only text that is left breaks it.
-HOPELESS = {"type": "string", "pattern": "^(?!x)x$"}
+# No mask enforces a back-reference, and every text that is short enough breaks it.
+HOPELESS = {"type": "string", "maxLength": 1, "pattern": r"^(.)\1$"}
 BOXED = {"type": "object", "properties": {"word": HOPELESS}, "required": ["word"]}
 ONLY_X = {"logit_bias": {"104": 20, "18": 30}}  # x, and the quote that ends a string
 
