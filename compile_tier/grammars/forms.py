@@ -56,7 +56,9 @@ def xgrammar_form(spec: Spec) -> Candidate:
             form = Form(Kind.JSON, text, schema.xgrammar_options, unchecked)
             return Candidate(form, _suits([schema]), bool(schema.patterns))
         case Kind.REGEX:
-            return Candidate(Form(Kind.REGEX, for_xgrammar(spec.source)), not nests_repeats(spec.source), open_ended=True)
+            return Candidate(
+                Form(Kind.REGEX, for_xgrammar(spec.source)), not nests_repeats(spec.source), open_ended=True
+            )
         case Kind.CHOICE:
             if "\\u0000" in spec.source:
                 raise EngineError("XGrammar cannot match a NUL character")

@@ -7,7 +7,7 @@ from compile_tier.grammars.matchers import EngineError
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?(?::|P?<\w+>)|\{\d*(?:,\d*)?\}|.", re.DOTALL)
 # What XGrammar reads differently from other regex engines, or skips: text outside ASCII, lookaround, flags,
 # back-references, word boundaries, Unicode classes, and anchors that are not at an end.
-_MISREAD = re.compile(r"[^ -~\t\n\r]|\(\?(?!:)|\\[1-9bBpPkAZzux]|\[:|&&|(?<=[^\[\\])\^|(?<!\\)\$(?!\Z)")
+_MISREAD = re.compile(r"[^ -~\t\n\r]|\(\?(?!:)|\\[0-9bBpPkAZzux]|\[:|&&|(?<=[^\[\\])\^|(?<!\\)\$(?!\Z)")
 
 
 def for_xgrammar(pattern: str) -> str:
