@@ -20,7 +20,8 @@ from benchmarks.cluster_nodes import isolated, until
 from benchmarks.cluster_site import CACHE_BYTES, URL, Site
 
 SHORT = ["guards", "live_changes", "tenant_cap", "kill_compile_actor", "kill_shard", "kill_ingress"]
-LONG = [*SHORT, "shared_artifacts", "autoscaling", "kill_engine", "kill_cpu_node", "cut_off_cpu_node", "redeploy"]
+LONG = [*SHORT, "kill_both_tiers", "shared_artifacts", "autoscaling", "kill_engine", "kill_cpu_node"]
+LONG += ["cut_off_cpu_node", "redeploy"]
 LAST = ["monitoring", "silence"]
 
 

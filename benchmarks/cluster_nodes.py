@@ -46,7 +46,7 @@ def until(condition, seconds=240):
     while not condition():
         if time.monotonic() - start > seconds:
             raise TimeoutError(f"not so after {seconds} s")
-        time.sleep(0.2)
+        time.sleep(0.5)
     return time.monotonic() - start
 
 
@@ -63,8 +63,10 @@ class Node:
         start = [CLUSTER / "start-node", tier, self.address, *([] if tier == "head" else [HEAD]), *flags]
         command = [*_UNSHARE, "bash", "-c", _BOOT, "boot", *map(str, start), "--object-store-memory", "100000000"]
         with (self.home / "log").open("w") as log:
+            # Linux shares the cores evenly between sessions, so a busy node does not starve the others.
+            own = env | {"HOME": str(self.home)}
             self._process = subprocess.Popen(
-                command, env=env | {"HOME": str(self.home)}, stdout=log, stderr=log, cwd=self.home
+                command, env=own, stdout=log, stderr=log, cwd=self.home, start_new_session=True
             )
         pid = self._process.pid
         until(lambda: os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net"))

@@ -9,7 +9,7 @@ import httpx
 import yaml
 
 from benchmarks.cluster_load import HANG_S, MODELS, headers
-from benchmarks.cluster_nodes import CLUSTER, HEAD, Cluster, until
+from benchmarks.cluster_nodes import CLUSTER, HEAD, PATH, Cluster, until
 from benchmarks.servers import PACED, Metrics, weightless_model
 
 CACHE_BYTES = 32 << 10
@@ -80,4 +80,4 @@ class Site:
         shutil.copy(CLUSTER / "alerts.yaml", folder)
         flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=series", f"--web.listen-address={_PROMETHEUS}"]
         with (folder / "prometheus.log").open("w") as log:
-            subprocess.Popen(["prometheus", *flags], cwd=folder, stdout=log, stderr=log)
+            subprocess.Popen(["prometheus", *flags], cwd=folder, stdout=log, stderr=log, env={"PATH": PATH})

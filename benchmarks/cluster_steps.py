@@ -100,6 +100,14 @@ def kill_shard(site, load):
     return _fault(site, load, site.actors("cache")[0].kill, may_fail=set())
 
 
+def kill_both_tiers(site, load):
+    """Every compile actor and every shard at once."""
+    actors = [*site.actors("compile"), *site.actors("cache")]
+    measured = _fault(site, load, lambda: [actor.kill() for actor in actors], may_fail={"new"})
+    assert all(failure.endswith("503") for failure in measured["failed"]), measured
+    return measured
+
+
 def kill_ingress(site, load):
     return _fault(site, load, site.actors("ingress")[0].kill)
 

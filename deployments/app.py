@@ -11,8 +11,9 @@ from deployments.autoscaling import autoscaling
 from deployments.cache import CacheActor
 from deployments.compiler import CompileActor
 from deployments.flags import Flags
-from deployments.ingress.deployment import AsgiIngress
+from deployments.ingress.deployment import AsgiIngress, Ingress
 from deployments.model import ModelReplica
+from deployments.proxy import guard_the_coming_node, require_guarded_node
 from deployments.settings import ModelSettings, Settings
 
 _JOBS_PER_COMPILER = 3
@@ -23,6 +24,14 @@ _COMMON = {
     "max_constructor_retry_count": 3,
     "logging_config": {"enable_access_log": False, "log_level": "WARNING"},
 }
+
+
+class ClusterIngress(Ingress):
+    """Sits behind Serve's proxy, and so refuses to start where that is unguarded."""
+
+    async def __init__(self, *args: Any) -> None:  # type: ignore[misc]
+        require_guarded_node()
+        await super().__init__(*args)
 
 
 def build(args: dict[str, Any]) -> Any:
@@ -39,6 +48,8 @@ def build(args: dict[str, Any]) -> Any:
     for flags in parsed:
         for flag in flags.listener_flags:
             raise ConfigError(f"{flag}: on a cluster, Serve's proxy listens; set its `http_options` instead.")
+    if not ray.is_initialized():  # `serve run`, which starts Ray next if it finds none
+        guard_the_coming_node()
     return assemble(settings, parsed, embedded=False)
 
 
@@ -71,7 +82,7 @@ def assemble(settings: Settings, parsed: list[Flags], embedded: bool) -> Any:
     )
     ingress = on_cpu_nodes(
         calls.INGRESS,
-        AsgiIngress,
+        AsgiIngress if embedded else serve.ingress()(ClusterIngress),
         cpus=0,
         num_replicas=settings.ingress_replicas,
         user_config=policy.model_dump(mode="json"),
@@ -91,7 +102,7 @@ def _model_name(model: ModelSettings, index: int) -> str:
 
 
 def _model(name: str, model: ModelSettings, flags: Flags, embedded: bool) -> Any:
-    available = ray.cluster_resources().get("GPU", 0) if ray.is_initialized() else 0
+    available = _available_gpus()
     gpus = flags.gpus if model.gpu or (model.gpu is None and available) else 0
     if embedded and gpus * model.replicas.min > available:
         raise ConfigError(f"{flags.model} needs {gpus * model.replicas.min} GPUs, and there are {available:g}.")
@@ -104,6 +115,15 @@ def _model(name: str, model: ModelSettings, flags: Flags, embedded: bool) -> Any
         **options,
     )
     return deployment.bind(flags.namespace, model.model_copy(update={"flags": []}))  # the flags may hold keys
+
+
+def _available_gpus() -> float:
+    """The cluster's, or this machine's under `serve run`, which builds the application before it joins Ray."""
+    if ray.is_initialized():
+        return float(ray.cluster_resources().get("GPU", 0))
+    import torch
+
+    return float(torch.cuda.device_count())
 
 
 def placement(gpus: int, spans_nodes: bool) -> dict[str, Any]:
