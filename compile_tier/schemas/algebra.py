@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from compile_tier.schemas.difference import Difference, Inexact
 from compile_tier.schemas.document import Node
 from compile_tier.schemas.keywords import constants, own_shapes
+from compile_tier.schemas.rivals import Rivals
 from compile_tier.schemas.shapes import (
     EVERY,
     AnyOf,
     Array,
+    Choice,
     Not,
     Object,
     Rule,
@@ -22,14 +24,17 @@ from compile_tier.schemas.shapes import (
     Unchecked,
     loosened,
     meet,
+    plain_type,
     term_of,
 )
 
 MAX_SHAPES = 64  # that a rewrite may add to one union; each is a branch that the engine follows at every token
+MAX_MEMBERS = 3000  # in all the branches that one object is split into
 _MAX_DIFFERENCES = 1500  # for one schema
 _PROBE_DEPTH = 4  # how far down `is_empty` looks for a contradiction
 
 _ANYTHING = list(EVERY.values())
+_OPEN = Rule({}, rest=())
 _APPLICATORS = frozenset(["$ref", "allOf", "anyOf", "enum", "const"])
 _BRANCHING = frozenset(["anyOf", "oneOf", "not", "if", "dependentSchemas", "enum", "const", "contains"])
 
@@ -54,12 +59,20 @@ class Algebra:
 
     def is_empty(self, term: Term, depth: int = _PROBE_DEPTH) -> bool:
         """Whether it is certain that no value obeys the term."""
+        if plain_type(term):
+            return False
         if (empty := self._empty.get((term, depth))) is None:
             try:
                 empty = self._empty[term, depth] = all(self._is_dead(each, depth) for each in self.shapes(term))
             except _Reentered:
                 return False
         return empty
+
+    def _probe(self, term: Term) -> list[Shape] | None:
+        try:
+            return self.shapes(term)
+        except _Reentered:
+            return None
 
     def _is_dead(self, shape: Shape, depth: int = _PROBE_DEPTH) -> bool:
         if depth and isinstance(shape, Object):
@@ -78,6 +91,8 @@ class Algebra:
                 return [] if node.never else self._apply(node)
             case (AnyOf(terms),):
                 return _distinct(shape for each in terms for shape in self.shapes(each))
+            case (*_, Not(excluded, cause)) if (before := self._shapes.get(term[:-1])) is not None:
+                return self._without(before, self.shapes(excluded), cause)
         shapes = _ANYTHING
         for part in term:
             if not isinstance(part, Not):
@@ -94,6 +109,7 @@ class Algebra:
         # Properties are written in the order in which the schema lists them, across applicators too.
         anchor = "properties" if "properties" in keywords else next(iter(keywords))
         shapes = _ANYTHING
+        conditions = [node]
         for keyword, value in keywords.items():
             if keyword == anchor:
                 shapes = self._both(shapes, own, Unchecked(node.pointer, keyword))
@@ -107,21 +123,24 @@ class Algebra:
                     branches = [self._of(each) for each in value]
                     unions = [self._exactly_one(self._both(shapes, own, cause), shapes, branches, cause)]
                     shapes = _ANYTHING
-                else:
-                    unions = [self._of(each) for each in value]
+                else:  # a bare condition waits for the rest, which often decides it
+                    conditions += [each for each in value if _is_condition(each)]
+                    unions = [self._of(each) for each in value if not _is_condition(each)]
                 for union in unions:
                     shapes = self._both(shapes, union, cause)
-        return self._unevaluated(node, self._conditions(node, shapes))
+        for each in conditions:
+            shapes = self._conditions(each, shapes)
+        return self._unevaluated(node, shapes)
 
     def _exactly_one(
         self, known: list[Shape], before: list[Shape], branches: list[list[Shape]], cause: Unchecked
     ) -> list[Shape]:
         """Each branch less the others. What is `known` of the value may show that they cannot overlap."""
         result: list[Shape] = []
+        rivals = Rivals(branches, self._probe)
         for index, branch in enumerate(branches):
             shapes = self._both(self._both(before, branch, cause), known, cause)
-            others = [shape for at, other in enumerate(branches) if at != index for shape in other]
-            result += self._without(shapes, others, cause)
+            result += self._without(shapes, rivals.of(shapes, index), cause)
         return result
 
     def _conditions(self, node: Node, shapes: list[Shape]) -> list[Shape]:
@@ -132,6 +151,7 @@ class Algebra:
             cause, test = Unchecked(node.pointer, "if"), self._of(keywords["if"])
             then, otherwise = (self._of(keywords[k]) if k in keywords else _ANYTHING for k in ("then", "else"))
             passing = self._both(shapes, [_as_test(shape) for shape in test], cause)
+            passing = [shape for shape in passing if not self._is_dead(shape)]
             failing = self._without(shapes, test, cause)
             split = self._both(passing, then, cause) + self._both(failing, otherwise, cause)
             shapes = _capped(shapes, split, cause)
@@ -189,7 +209,7 @@ class Algebra:
         both = meet(a, b)
         if both is None or self._is_dead(both):
             return [a]
-        self._differences += 1
+        self._differences += not isinstance(a, Choice)  # which cannot branch
         if cause in a.loose or self._differences > _MAX_DIFFERENCES:
             return [loosened(a, cause)]
         try:
@@ -207,16 +227,25 @@ def _distinct(shapes: Iterable[Shape]) -> list[Shape]:
 
 
 def _capped(before: list[Shape], split: list[Shape], cause: Unchecked) -> list[Shape]:
-    return _distinct(split) if len(split) <= max(MAX_SHAPES, len(before)) else _given_up(before, cause)
+    """A condition may always add one branch, as each case of a switch does."""
+    if len(split) > len(before) + 1:
+        members = sum(len(rule.properties) for shape in split if isinstance(shape, Object) for rule in shape.rules)
+        if len(split) > MAX_SHAPES or members > MAX_MEMBERS:
+            return _given_up(before, cause)
+    return _distinct(split)
+
+
+def _is_condition(node: Node) -> bool:
+    return "if" in node.keywords and node.keywords.keys() <= {"if", "then", "else"}
 
 
 def _given_up(shapes: list[Shape], cause: Unchecked) -> list[Shape]:
     """Without the keyword. It may list properties that a value needs, so objects cannot be closed."""
-    opened = Rule({}, rest=())
-    return [
-        loosened(replace(shape, rules=(*shape.rules, opened)) if isinstance(shape, Object) else shape, cause)
+    opened = [
+        replace(shape, rules=(*shape.rules, _OPEN)) if isinstance(shape, Object) and _OPEN not in shape.rules else shape
         for shape in shapes
     ]
+    return [loosened(shape, cause) for shape in opened]
 
 
 def _as_test(shape: Shape) -> Shape:

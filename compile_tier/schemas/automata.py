@@ -11,6 +11,7 @@ from compile_tier.schemas.regex import (
     NOTHING,
     Chars,
     Either,
+    Look,
     Regex,
     Repeat,
     Sequence,
@@ -18,7 +19,6 @@ from compile_tier.schemas.regex import (
     merged,
     repeat,
     sequence,
-    widths,
 )
 
 _MAX_STATES = 120
@@ -33,6 +33,7 @@ class _Beyond(Exception):
     """The automaton is too large, or the regexes hold classes whose members are not known here."""
 
 
+@lru_cache(1024)
 def disjoint(*regexes: Regex) -> bool:
     """Whether it is certain that no text matches them all."""
     try:
@@ -43,6 +44,11 @@ def disjoint(*regexes: Regex) -> bool:
 
 def combine(matching: Many[Regex], avoiding: Many[Regex] = ()) -> Regex | None:
     """One regex for the texts that match all of `matching` and none of `avoiding`, if a small one exists."""
+    return _combine(tuple(matching), tuple(avoiding))
+
+
+@lru_cache(256)
+def _combine(matching: tuple[Regex, ...], avoiding: tuple[Regex, ...]) -> Regex | None:
     try:
         edges = dict(enumerate(_explore(matching, avoiding)))
         edges[_START] = {0: EMPTY}
@@ -59,17 +65,15 @@ def _explore(matching: Many[Regex], avoiding: Many[Regex]) -> Iterator[dict[int,
         if len(states) > _MAX_STATES:
             raise _Beyond
         steps = [[step for tail in tails for step in _steps(tail)] for tails in state]
-        classes = {ANY_CHAR, *(chars for each in steps for chars, _ in each)}
-        cuts = sorted({cut for chars in classes for low, high in chars.ranges for cut in (low, high + 1)})
+        classes = frozenset(chars for each in steps for chars, _ in each)
         spans: dict[int, list[tuple[int, int]]] = {}
-        for start, stop in pairwise(cuts):
-            taken = {chars for chars in classes if any(low <= start <= high for low, high in chars.ranges)}
-            after = tuple(frozenset(tail for chars, tail in each if chars in taken) for each in steps)
-            if taken and all(after[: len(matching)]):
+        for taken, ranges in _partition(classes):
+            after = tuple(frozenset([tail for chars, tail in each if chars in taken]) for each in steps)
+            if all(after[: len(matching)]):
                 if after not in numbers:
                     numbers[after] = len(states)
                     states.append(after)
-                spans.setdefault(numbers[after], []).append((start, stop - 1))
+                spans.setdefault(numbers[after], []).extend(ranges)
         edges: dict[int, Regex] = {target: Chars(merged(ranges)) for target, ranges in spans.items()}
         ends = [any(map(_may_end, tails)) for tails in state]
         if all(ends[: len(matching)]) and not any(ends[len(matching) :]):
@@ -77,9 +81,32 @@ def _explore(matching: Many[Regex], avoiding: Many[Regex]) -> Iterator[dict[int,
         yield edges
 
 
+@lru_cache(1024)
+def _partition(classes: frozenset[Chars]) -> list[tuple[frozenset[Chars], list[tuple[int, int]]]]:
+    """All characters, grouped by the classes that they are in."""
+    flips: dict[int, set[Chars]] = {}
+    for chars in classes | {ANY_CHAR}:
+        for low, high in chars.ranges:
+            flips.setdefault(low, set()).symmetric_difference_update([chars])
+            flips.setdefault(high + 1, set()).symmetric_difference_update([chars])
+    groups: dict[frozenset[Chars], list[tuple[int, int]]] = {}
+    inside = frozenset[Chars]()
+    for start, stop in pairwise(sorted(flips)):
+        if inside := inside ^ flips[start]:
+            groups.setdefault(inside, []).append((start, stop - 1))
+    return list(groups.items())
+
+
 @lru_cache(4096)
 def _may_end(regex: Regex) -> bool:
-    return widths(regex)[0] == 0
+    match regex:
+        case Sequence(parts):
+            return all(map(_may_end, parts))
+        case Either(options):
+            return any(map(_may_end, options))
+        case Repeat(body, low):
+            return not low or _may_end(body)
+    return isinstance(regex, Look)
 
 
 @lru_cache(4096)

@@ -23,6 +23,7 @@ _KINDS = {
     "reference": "$ref $dynamicRef $recursiveRef",
 } | {keyword: keyword for keyword in ("type", "enum", "const", "required", "pattern", "format", "uniqueItems")}
 _KIND_OF = {keyword: kind for kind, keywords in _KINDS.items() for keyword in keywords.split()}
+_KEYWORDS = frozenset(_KIND_OF)
 _IN_PLACE = frozenset(["$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"])
 
 _STRICT_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
@@ -82,6 +83,9 @@ class _Reader:
             return node
         if not isinstance(schema, dict):
             raise invalid(node.pointer, "a schema must be an object or a boolean")
+        if _KEYWORDS.intersection(schema) == {"type"} and schema["type"] in TYPES:  # most subschemas say no more
+            node.keywords["type"] = [schema["type"]]
+            return node
         scope = outer.entering(schema, node.pointer)
         if self._dynamic:
             bindings = tuple(sorted((self._references.dynamic_anchors(scope) | dict(bindings)).items()))

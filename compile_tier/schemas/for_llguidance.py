@@ -1,21 +1,34 @@
 """What llguidance needs to be told."""
 
+import json
 from collections.abc import Collection, Iterator
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from math import floor, inf, log10, ulp
 
+from llguidance import LLMatcher
 from msgspec.structs import replace
 
 from admission.request import Whitespace
 from compile_tier.schemas.automata import combine
 from compile_tier.schemas.language import Language
 from compile_tier.schemas.objects import Layout
-from compile_tier.schemas.orders import can_leave_out, orders
+from compile_tier.schemas.orders import MAX_NAME, can_leave_out, orders
 from compile_tier.schemas.patterns import matcher
-from compile_tier.schemas.regex import Chars, Named, Regex, anchored, either, escape, literal, with_leaves, without
-from compile_tier.schemas.scalars import Json, choice, interval
+from compile_tier.schemas.regex import (
+    NOTHING,
+    Chars,
+    Named,
+    Regex,
+    anchored,
+    either,
+    escape,
+    literal,
+    with_leaves,
+    without,
+)
+from compile_tier.schemas.scalars import MAX_GAP, Json, choice, interval
 from compile_tier.schemas.shapes import Number, String, Term, Unchecked, causes, is_void, plain
 from compile_tier.schemas.writer import Child
 
@@ -24,7 +37,7 @@ _MAX_STEP_DIGITS = 6
 _MAX_SHARING = 6  # names in one pattern: llguidance gives up on comparing long ones
 
 # llguidance repeats its `whitespace_pattern` without end, so bounded whitespace has to be part of a separator.
-_GAP = r"[ \n\r\t]{0,8}"
+_GAP = rf"[ \n\r\t]{{0,{MAX_GAP}}}"
 _SEPARATORS = {
     Whitespace.SPACED: (", ", ": "),
     Whitespace.COMPACT: (",", ":"),
@@ -70,10 +83,15 @@ class LLGuidance:
         if shape.longest < 2**31:
             schema["maxLength"] = shape.longest
         self.unchecked.update(cause for pattern, cause in shape.patterns if not pattern.sound)
-        patterns = [{"pattern": _text(regex)} for pattern, _ in shape.patterns for regex in pattern.regexes]
-        if patterns:
-            schema |= patterns[0] if len(patterns) == 1 else {"allOf": patterns}
-        return schema
+        # Each keyword's main regex comes first, so that lookaheads and a format's lengths are the first to go.
+        ranked = [(at, regex, cause) for pattern, cause in shape.patterns for at, regex in enumerate(pattern.regexes)]
+        ranked.sort(key=lambda each: (each[0] > 0, each[2].keyword == "format"))
+        tests = [{"pattern": _text(regex)} for _, regex, _ in ranked]
+        if any(cause.keyword != "format" for _, cause in shape.patterns):
+            while len(tests) > 1 and _gives_up_on(json.dumps(schema | {"allOf": tests})):
+                tests.pop()
+                self.unchecked.add(ranked[len(tests)][2])
+        return schema | ({"allOf": tests} if len(tests) > 1 else tests[0] if tests else {})
 
     def arrange(self, layout: Layout) -> list[Layout]:
         return [layout] if self._language.closed else orders(layout)
@@ -88,14 +106,15 @@ class LLGuidance:
         properties = {name: _or_false(child(term)) for name, term in fixed.items()}
         if not (layout.patterns or layout.roaming) and layout.rest is None:
             return {"properties": properties, "additionalProperties": False}
-        keyed = [(_text(_apart(regex, fixed)), term) for regex, term in layout.patterns]
+        regions = [(_apart(regex, fixed), term) for regex, term in layout.patterns]
+        keyed = [(_text(regex), term) for regex, term in regions if regex != NOTHING]
         keyed += self._roaming(layout)
         additional = None
         if layout.rest is not None:
             if not (layout.members or layout.barred or keyed):
                 additional = child(layout.rest)
             elif (others := _other_keys(layout)) is not None:
-                keyed.append((others, layout.rest))
+                keyed += [] if others == _text(NOTHING) else [(others, layout.rest)]
             else:
                 additional = child(layout.rest)
                 self.unchecked.update(causes(layout.shape, "properties", "patternProperties", "required"))
@@ -113,6 +132,12 @@ class LLGuidance:
         for names in alike.values():
             for at in range(0, len(names), _MAX_SHARING):
                 yield f"^(?:{'|'.join(map(escape, names[at : at + _MAX_SHARING]))})$", layout.members[names[0]]
+
+
+@lru_cache(256)
+def _gives_up_on(schema: str) -> bool:
+    """llguidance searches for a string that matches all of several regexes, but only for so long."""
+    return "Unable to determine" in LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(f"start: %json {schema}"))
 
 
 @lru_cache(1024)
@@ -156,6 +181,14 @@ def _other_keys(layout: Layout) -> str | None:
     if not can_leave_out(names):
         return None
     return f"^{_none_of(names)}$" if names else ""
+
+
+def all_but(names: Collection[str]) -> list[str]:
+    """Patterns that together match every other key, except one just as long as a name too long to spell."""
+    short = [name for name in names if len(name) <= MAX_NAME]
+    lengths = sorted({len(name) for name in names if len(name) > MAX_NAME})
+    patterns = [f"^(?s:.{{0,{length - 1}}}|.{{{length + 1},}})$" for length in lengths]
+    return [f"^{_none_of(short)}$", *patterns] if short else patterns
 
 
 def _none_of(names: list[str]) -> str:

@@ -30,7 +30,7 @@ from compile_tier.schemas.regex import (
     without,
     write,
 )
-from compile_tier.schemas.scalars import Json, choice, interval
+from compile_tier.schemas.scalars import MAX_GAP, Json, choice, interval
 from compile_tier.schemas.shapes import Number, String, Unchecked, causes
 from compile_tier.schemas.writer import Child
 
@@ -43,7 +43,7 @@ _MAX_STEP = 1024
 
 def options(whitespace: Whitespace) -> Json:
     if whitespace is Whitespace.FREE:
-        return {"any_whitespace": True, "max_whitespace_cnt": 8, "strict_mode": True}
+        return {"any_whitespace": True, "max_whitespace_cnt": MAX_GAP, "strict_mode": True}
     separators = (", ", ": ") if whitespace is Whitespace.SPACED else (",", ":")
     return {"any_whitespace": False, "separators": separators, "strict_mode": True}
 

@@ -7,7 +7,7 @@ from compile_tier.schemas.arrays import plain_arrays
 from compile_tier.schemas.document import Node
 from compile_tier.schemas.objects import Layout, layouts
 from compile_tier.schemas.references import invalid
-from compile_tier.schemas.shapes import Array, Choice, Number, Object, String, Term, term_of
+from compile_tier.schemas.shapes import Array, Choice, Number, Object, String, Term, plain_type, term_of
 
 Branch = Choice | Number | String | Array | Layout
 
@@ -47,6 +47,8 @@ class Language:
 
     def _search(self, term: Term, visited: set[Term]) -> bool:
         """One pass towards the least fixed point. A failure is final only in a pass that learns nothing."""
+        if plain_type(term):
+            self._inhabited[term] = True
         if term in self._inhabited or term in visited:
             return self._inhabited.get(term, False)
         visited.add(term)

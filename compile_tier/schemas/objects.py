@@ -7,13 +7,12 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from compile_tier.schemas.algebra import MAX_SHAPES, Algebra
+from compile_tier.schemas.algebra import MAX_MEMBERS, MAX_SHAPES, Algebra
 from compile_tier.schemas.automata import combine, disjoint
 from compile_tier.schemas.regex import ANY_CHAR, ANYTHING, NOTHING, Regex, either, repeat
-from compile_tier.schemas.shapes import AnyOf, Choice, Object, String, Term, Unchecked, causes, join
+from compile_tier.schemas.shapes import AnyOf, Choice, Object, Rule, String, Term, Unchecked, causes, join
 
 _MAX_PATTERNS = 24  # that are compared in pairs
-_MAX_MEMBERS = 3000  # in all the layouts that one object's counts are split into
 
 
 class Layout(Struct, frozen=True, eq=False):
@@ -38,7 +37,7 @@ def layouts(shape: Object, algebra: Algebra, closed: bool) -> list[Layout]:
     is_silent = all(rule.rest is None for rule in rules) and not shape.names
     closes = closed and is_silent and any(rule.lists for rule in rules) and shape.fewest <= len(listed)
     invents = closes and (shape.stray or any(name not in listed for name in shape.tested))
-    known = [name for rule in rules for name in rule.properties if rule.lists or name not in listed]
+    known = [name for rule in _outermost(rules) for name in rule.properties if rule.lists or name not in listed]
     known += present
 
     patterns, rest, loose = _further(shape, algebra, closes and not shape.stray)
@@ -59,11 +58,17 @@ def layouts(shape: Object, algebra: Algebra, closed: bool) -> list[Layout]:
     layout = Layout(shape, members, frozenset(present), barred, patterns, rest, invents, shape.loose + loose)
     if shape.fewest <= len(present) and shape.most == inf:
         return [layout]
-    room = min(4 * MAX_SHAPES, _MAX_MEMBERS // max(len(members), 1))
+    room = min(4 * MAX_SHAPES, MAX_MEMBERS // max(len(members), 1))
     split = list(islice(_counted(layout), room + 1)) if room >= len(members) // 4 else None
     if split is None or len(split) > room:
         return [replace(layout, loose=layout.loose + causes(shape, "minProperties", "maxProperties"))]
     return split
+
+
+def _outermost(rules: tuple[Rule, ...]) -> list[Rule]:
+    """The rules that give the keys their order. One that only refines some names of the longest list does not."""
+    names = max((rule.properties.keys() for rule in rules if rule.lists), key=len, default=frozenset[str]())
+    return [rule for rule in rules if not rule.properties.keys() < names]
 
 
 def _admits(shape: object, name: str) -> bool:

@@ -9,7 +9,7 @@ from compile_tier.schemas.patterns import matcher
 
 _MAX_ROAMING = 64  # llguidance compares their names in pairs
 _MAX_SPELLED = 1000  # characters, in the names that one regex leaves out
-_MAX_NAME = 70  # that regex nests once for each character
+MAX_NAME = 70  # that regex nests once for each character
 
 
 def orders(layout: Layout) -> list[Layout]:
@@ -22,7 +22,7 @@ def orders(layout: Layout) -> list[Layout]:
 
 def can_leave_out(names: Collection[str]) -> bool:
     """Whether a regex for all other names is small enough."""
-    return sum(map(len, names)) <= _MAX_SPELLED and all(len(name) <= _MAX_NAME for name in names)
+    return sum(map(len, names)) <= _MAX_SPELLED and all(len(name) <= MAX_NAME for name in names)
 
 
 def _ordered(layout: Layout, names: list[str]) -> Layout:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -108,6 +109,7 @@ def with_leaves(regex: Regex, change: Callable[[Chars | Named | Look], Regex]) -
     return change(regex)
 
 
+@lru_cache(4096)
 def widths(regex: Regex) -> tuple[int, float]:
     """The lengths of the shortest and the longest match."""
     match regex:

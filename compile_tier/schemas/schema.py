@@ -1,5 +1,6 @@
 """A caller's schema, in the form that suits each engine."""
 
+import json
 from functools import cached_property
 from typing import Any
 
@@ -7,6 +8,7 @@ from admission.request import Whitespace
 from compile_tier.schemas import for_llguidance, for_xgrammar
 from compile_tier.schemas.document import read
 from compile_tier.schemas.language import Language
+from compile_tier.schemas.lark import with_gaps
 from compile_tier.schemas.shapes import Unchecked
 from compile_tier.schemas.writer import Form, write
 
@@ -28,6 +30,12 @@ class Schema:
     def llguidance(self) -> Form:
         form = write(self._language, for_llguidance.LLGuidance(self._language))
         return Form(form.schema | {"x-guidance": for_llguidance.options(self._whitespace)}, form.unchecked)
+
+    @cached_property
+    def lark(self) -> str:
+        """The llguidance form as the body of a Lark rule."""
+        schema = self.llguidance.schema
+        return (self._whitespace is Whitespace.FREE and with_gaps(schema)) or f"%json {json.dumps(schema)}"
 
     @property
     def xgrammar(self) -> Form:

@@ -43,6 +43,15 @@ def term_of(node: Node) -> Term:
     return (node,) if node.keywords or node.never else ()
 
 
+def plain_type(term: Term) -> str | None:
+    """The scalar type, if that is all that the term says. Most terms are such, and need no expanding."""
+    if len(term) == 1 and isinstance(node := term[0], Node) and len(node.keywords) == 1:
+        types: list[str] = node.keywords.get("type", [])
+        if len(types) == 1 and types[0] not in ("object", "array"):
+            return types[0]
+    return None
+
+
 def join(first: Term, second: Term) -> Term:
     return tuple(dict.fromkeys(first + second)) if first and second else first or second
 
@@ -154,10 +163,9 @@ class Object(Struct, frozen=True, eq=False):
     kind: str = "object"
 
     def value(self, name: str) -> Term:
-        term: Term = ()
-        for rule in self.rules:
-            term = join(term, rule.value(name))
-        return term
+        if len(self.rules) == 1:
+            return self.rules[0].value(name)
+        return tuple({part: None for rule in self.rules for part in rule.value(name)})
 
     def present(self) -> tuple[str, ...]:
         return _union(self.required, self.tested)

@@ -1,5 +1,6 @@
 """Writes a language as a JSON Schema that uses only the plainest keywords. Engines differ in the leaves."""
 
+from collections import Counter
 from collections.abc import Callable
 from math import inf
 from typing import Any, Protocol
@@ -9,7 +10,7 @@ from msgspec import Struct
 from compile_tier.schemas.language import Branch, Language
 from compile_tier.schemas.objects import Layout
 from compile_tier.schemas.scalars import Json, choice
-from compile_tier.schemas.shapes import Array, Choice, Number, String, Term, Unchecked
+from compile_tier.schemas.shapes import Array, Choice, Number, String, Term, Unchecked, plain_type
 
 _MAX_INLINE_DEPTH = 12  # both engines' JSON parsers bound nesting
 _MAX_REORDERED = 32  # branches in one union
@@ -48,41 +49,59 @@ def write(language: Language, dialect: Dialect) -> Form:
 class _Writer:
     def __init__(self, language: Language, dialect: Dialect) -> None:
         self._language, self._dialect = language, dialect
-        self._slots: dict[Term, list[Json]] = {}  # the places that wait for each term's schema
-        self._queue: list[tuple[Term, int]] = []
-        self._depth = 0
+        self._terms: list[Term] = []
+        self._numbers: dict[Term, int] = {}
+        self._bodies: list[Json] = []
+        self._slots: list[list[Json]] = []  # in each body, the places that hold a child's number until the end
 
     def write(self) -> Json:
-        root = self._slot(self._language.root)
-        bodies: dict[object, tuple[Json, list[Term], bool]] = {}
-        for term, depth in self._queue:
-            self._depth = depth
-            body = self._union(self._language.branches(term))
-            is_deep = depth % _MAX_INLINE_DEPTH == 0
-            # Equal patterns are written once, as an engine may build an automaton for each mention.
-            key = repr(body) if body.get("type") == "string" and len(body) > 1 and "enum" not in body else term
-            bodies.setdefault(key, (body, [], is_deep))[1].append(term)
-        definitions: Json = {}
-        for body, terms, is_deep in bodies.values():
-            slots = [slot for each in terms for slot in self._slots[each]]
-            is_small = body.keys() <= {"type", "enum"} and len(body.get("enum", ())) <= 1
-            shared = body
-            if not is_small and (len(slots) > 1 or is_deep):
-                shared = {"$ref": f"#/$defs/d{len(definitions)}"}
-                definitions[f"d{len(definitions)}"] = body
-            for slot in slots:
-                slot |= body if slot is root else shared
-        return root | {"$defs": definitions} if definitions else root
+        self._terms.append(self._language.root)
+        self._numbers[self._language.root] = 0
+        for term in self._terms:
+            self._slots.append([])
+            self._bodies.append(self._union(self._language.branches(term)) if term else {})
+        return self._linked(self._merged())
+
+    def _merged(self) -> list[int]:
+        """For each body, the one that stands for all like it: an engine pays for every mention that it reads."""
+        same = list(range(len(self._bodies)))
+        seen: dict[str, int] = {}
+        for number in reversed(range(len(same))):  # children first, wherever references allow it
+            for slot in self._slots[number]:
+                slot["$ref"] = same[slot["$ref"]]
+            same[number] = seen.setdefault(repr(self._bodies[number]), number)
+        return same
+
+    def _linked(self, same: list[int]) -> Json:
+        root, definitions = same[0], Json()
+        uses = Counter([root, *(same[slot["$ref"]] for number in set(same) for slot in self._slots[number])])
+        queue, queued = [(root, 1)], {root}
+        for number, depth in queue:
+            for slot in self._slots[number]:
+                child = same[slot.pop("$ref")]
+                body = self._bodies[child]
+                is_small = body.keys() <= {"type", "enum"} and len(body.get("enum", ())) <= 1
+                is_inline = is_small or (uses[child] == 1 and depth < _MAX_INLINE_DEPTH)
+                if is_inline:
+                    slot |= body
+                else:
+                    slot["$ref"], definitions[f"d{child}"] = f"#/$defs/d{child}", body
+                if child not in queued:
+                    queued.add(child)
+                    queue.append((child, depth + 1 if is_inline else 1))
+        return self._bodies[root] | ({"$defs": definitions} if definitions else {})
 
     def _slot(self, term: Term) -> Json:
-        slot: Json = {}
-        if term:
-            if term not in self._slots:
-                self._queue.append((term, self._depth + 1))
-            self._slots.setdefault(term, []).append(slot)
+        if not term:
+            return {}
+        if (number := self._numbers.setdefault(term, len(self._terms))) == len(self._terms):
+            self._terms.append(term)
+        self._slots[-1].append(slot := {"$ref": number})
         return slot
 
     def _child(self, term: Term | None) -> Json | None:
+        if term and (name := plain_type(term)):
+            return {"type": name}
         return self._slot(term) if term is not None and self._language.is_inhabited(term) else None
 
     def _union(self, branches: list[Branch]) -> Json:
@@ -101,6 +120,7 @@ class _Writer:
                 case Layout():
                     arranged = self._dialect.arrange(branch) if len(branches) <= _MAX_REORDERED else [branch]
                     options += map(self._object, arranged)
+        options = _enums_joined(options) if len(options) > 1 else options
         return options[0] if len(options) == 1 else {"anyOf": options}
 
     def _array(self, shape: Array) -> Json:
@@ -130,3 +150,15 @@ class _Writer:
         if layout.most != inf:
             schema["maxProperties"] = layout.most
         return schema
+
+
+def _enums_joined(options: list[Json]) -> list[Json]:
+    """An engine matches one long enum in a single step, but follows each option apart."""
+    enums: dict[str, dict[Any, None]] = {}
+    others = []
+    for option in options:
+        if option.keys() == {"type", "enum"}:
+            enums.setdefault(option["type"], {}).update(dict.fromkeys(option["enum"]))
+        else:
+            others.append(option)
+    return [*({"type": name, "enum": list(values)} for name, values in enums.items()), *others]

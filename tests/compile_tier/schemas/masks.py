@@ -37,12 +37,12 @@ class Masks:
     ) -> None:
         self.schema = Schema(source, closed=closed, whitespace=whitespace)
         self.form: Form = getattr(self.schema, engine)
-        text = json.dumps(self.form.schema, ensure_ascii=False)
         if engine == "llguidance":
-            lark = f'%llguidance {{"no_forcing": true}}\nstart: %json {text}'
+            lark = f'%llguidance {{"no_forcing": true}}\nstart: {self.schema.lark}'
             self._start = llguidance.LLMatcher(_TOKENIZER, llguidance.LLMatcher.grammar_from_lark(lark), log_level=0)
             assert not self._start.is_error(), self._start.get_error()
         else:
+            text = json.dumps(self.form.schema, ensure_ascii=False)
             self._start = _COMPILER.compile_json_schema(text, **self.schema.xgrammar_options)
 
     def allows(self, text: str) -> bool:

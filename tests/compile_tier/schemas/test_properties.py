@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import suppress
 from decimal import Decimal
 from itertools import permutations, product
 
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from admission.errors import Refusal
+from admission.request import Whitespace
 from compile_tier.schemas.validator import Validator
 from tests.compile_tier.schemas.masks import ENGINES, Masks
 
@@ -148,6 +150,22 @@ def test_xgrammar_admits_the_same_values_where_it_suits(seed):
         second, is_valid = Masks(source, "xgrammar", closed=closed), independent(source)
         for text in (json.dumps(value(rng)) for _ in range(40)):
             assert first.allows(text) == second.allows(text) or not is_valid(text), (source, text)
+
+
+@SEEDED
+@given(seed=st.integers(0, 2**32))
+def test_free_whitespace_changes_only_the_gaps(seed):
+    rng = random.Random(seed)
+    source, closed = schema(rng), rng.random() < 0.5
+    if not (spaced := masks_or_none(source, "llguidance", closed)):
+        return
+    free, is_valid = Masks(source, "llguidance", closed=closed, whitespace=Whitespace.FREE), independent(source)
+    for data in (value(rng) for _ in range(40)):
+        allowed = free.allows(json.dumps(data, indent=2))
+        assert allowed == spaced.admits(data) or (free.form.unchecked and not is_valid(json.dumps(data))), source
+    for text in filter(None, (free.walk(rng) for _ in range(3))):
+        with suppress(ArithmeticError):  # an exponent beyond any decimal
+            assert free.form.unchecked or is_valid(text.decode()), (source, text)
 
 
 @SEEDED

@@ -244,9 +244,51 @@ def test_whitespace_is_bounded_in_every_mode(engine):
         assert not free.allows(tight[:at] + "\n" * 9 + tight[at:])
 
 
+@pytest.mark.parametrize(("engine", "source", "valid", "invalid"), CASES)
+def test_free_whitespace_admits_pretty_printing_and_no_other_values(engine, source, valid, invalid):
+    masks = Masks(source, engine, whitespace=Whitespace.FREE)
+    texts = [json.dumps(value, indent=2, ensure_ascii=False) for value in valid]
+    assert [text for text in texts if not masks.allows(text)] == []
+    assert [value for value in invalid if masks.admits(value)] == []
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_every_free_gap_holds_eight_characters(engine):
+    masks = Masks(record(a={"type": "array", "items": INTEGER}, b={}), engine, whitespace=Whitespace.FREE)
+    tokens = ["{", '"a"', ":", "[", "1", ",", "2", "]", ",", '"b"', ":", "{", '"c"', ":", "[", "]", "}", "}"]
+    assert masks.allows(" \t\n     ".join(tokens))
+    for at in range(len(tokens) + 1):
+        assert not masks.allows("".join([*tokens[:at], " " * 9, *tokens[at:]]))
+
+
+@pytest.mark.parametrize("name", ["a", 'a"', "a" * 200])
+def test_free_whitespace_does_not_turn_a_listed_key_into_a_further_one(name):
+    masks = Masks(partial(**{name: INTEGER}) | {"additionalProperties": True}, "llguidance", whitespace=Whitespace.FREE)
+    assert masks.admits({name: 1, "b": ""})
+    assert not masks.admits({name: ""})
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_bounded_string_takes_no_raw_control_character(engine):
     assert not Masks(STRING | {"minLength": 1, "maxLength": 4}, engine).allows('"a\x07"')
+
+
+def test_regexes_that_llguidance_cannot_intersect_lose_only_their_lesser_parts():
+    zod = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
+    masks = Masks(STRING | {"format": "email", "pattern": zod}, "llguidance")
+    assert masks.form.unchecked == (Unchecked("", "format"),)
+    assert masks.admits("front.desk@mail.example")
+    assert not any(map(masks.admits, ["desk", "desk@mail", "a..b@mail.example", "a@-b.example"]))
+
+
+def test_a_branch_that_refines_some_keys_does_not_reorder_them():
+    source = {"anyOf": [record(b={"const": 1}), record(b={"const": 2})]} | record(a=STRING, b=INTEGER)
+    assert Masks(source, "llguidance").admits({"a": "", "b": 2})
+
+
+def test_equal_subschemas_are_written_once():
+    form = read(record(**{name: record(street=STRING, city=STRING) for name in "abc"})).llguidance
+    assert json.dumps(form.schema).count('"street": ') == 1
 
 
 def test_everyday_schemas_suit_xgrammar():
@@ -293,11 +335,15 @@ def nested(levels):
         {"enum": [f"{n * 7:05}" for n in range(5000)], "maxLength": 5},
         record(**{f"to{n}": STRING | {"format": "email"} for n in range(40)}),
         {"oneOf": [record(kind={"const": n}, body=STRING) for n in range(100)]},
+        {"oneOf": [{"const": f"v{n}", "title": str(n)} for n in range(5000)]},
+        record(kind={"enum": list(range(100))}, body={})
+        | {"allOf": [{"if": record(kind={"const": n}), "then": record(body={"const": n})} for n in range(100)]},
         chain(40),
         nested(70),
     ],
 )
-def test_heavy_schemas_are_exact_within_llguidances_default_limits(source):
-    masks = Masks(source, "llguidance")
+@pytest.mark.parametrize("whitespace", [Whitespace.SPACED, Whitespace.FREE])
+def test_heavy_schemas_are_exact_within_llguidances_default_limits(source, whitespace):
+    masks = Masks(source, "llguidance", whitespace=whitespace)
     assert masks.form.unchecked == ()
     masks.walk(random.Random(0))

@@ -64,7 +64,7 @@ def test_a_remote_reference_is_refused():
         Validator({"$ref": "https://schemas.example/a.json"})
 
 
-def test_the_package_loads_no_grammar_engine():
-    code = "import sys, compile_tier.schemas.schema, compile_tier.schemas.validator; print(*sys.modules)"
+def test_the_finish_check_loads_no_grammar_engine():
+    code = "import sys, compile_tier.schemas.validator; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"xgrammar", "llguidance", "torch", "vllm", "ray"} & set(modules.split())
