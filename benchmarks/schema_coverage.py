@@ -98,10 +98,12 @@ async def peers(pool: Pool, schema: Any, texts: list[str]) -> dict[str, Verdicts
 
     async def run(function: str, *options: object) -> Verdicts:
         args = (json.dumps(schema), [text.encode(errors="replace") for text in texts], *options)
+        job = Job(function, args, CALLER, BUDGET.compile_seconds, BUDGET.compile_memory_bytes)
         try:
-            return await pool.run(Job(function, args, CALLER, BUDGET.compile_seconds, BUDGET.compile_memory_bytes))
+            verdicts: Verdicts = await pool.run(job)
         except (TooCostly, Refusal):
             return None
+        return verdicts
 
     guided, opened = await run("llguidance_allows"), await run("xgrammar_allows", False)
     strict = None if has_xgrammar_unsupported_json_features(schema) else await run("xgrammar_allows", True)
@@ -111,6 +113,11 @@ async def peers(pool: Pool, schema: Any, texts: list[str]) -> dict[str, Verdicts
         "llguidance": guided,
         "llguidance, else XGrammar": opened if guided is None else guided,
     }
+
+
+def files(data: Path, part: str) -> list[Path]:
+    """One half of the set, split by a checksum of each file's name."""
+    return [path for path in sorted(data.glob("*.json")) if zlib.crc32(path.name.encode()) % 2 == (part == "held-out")]
 
 
 def score(allowed: Verdicts, labels: list[bool], passes: list[bool]) -> list[str]:
@@ -135,16 +142,11 @@ async def main() -> None:
     parser.add_argument("--tokenizer", default=TOKENIZER)
     parser.add_argument("--verbose", action="store_true", help="name the schemas that grammargate gets wrong")
     args = parser.parse_args()
-    part = [
-        path
-        for path in sorted(args.data.glob("*.json"))
-        if zlib.crc32(path.name.encode()) % 2 == (args.part == "held-out")
-    ]
 
     table: dict[str, Counter[str]] = defaultdict(Counter)
     pool, total = Pool("peers", "benchmarks.schema_coverage", ONE_WORKER), 0
     async with Product(args.tokenizer) as product:
-        for path in part[:: args.every]:
+        for path in files(args.data, args.part)[:: args.every]:
             case = json.loads(path.read_text())
             if not (examples := case.get("tests")):
                 continue
