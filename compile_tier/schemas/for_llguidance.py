@@ -34,6 +34,7 @@ from compile_tier.schemas.writer import Child
 
 _NUL, _ALSO_ESCAPED = ((0, 0),), ((0x22, 0x22), (0x5C, 0x5C), (0x7F, 0x7F))
 _MAX_STEP_DIGITS = 6
+_SHORT = 8  # a `minLength` too small to be worth a trial with llguidance
 _MAX_SHARING = 6  # names in one pattern: llguidance gives up on comparing long ones
 
 # llguidance repeats its `whitespace_pattern` without end, so bounded whitespace has to be part of a separator.
@@ -91,6 +92,9 @@ class LLGuidance:
             while len(tests) > 1 and _gives_up_on(json.dumps(schema | {"allOf": tests})):
                 tests.pop()
                 self.unchecked.add(ranked[len(tests)][2])
+        if tests and shape.shortest > _SHORT and _gives_up_on(json.dumps(schema | {"allOf": tests})):
+            del schema["minLength"]
+            self.unchecked.update(causes(shape, "minLength"))
         return schema | ({"allOf": tests} if len(tests) > 1 else tests[0] if tests else {})
 
     def arrange(self, layout: Layout) -> list[Layout]:

@@ -281,6 +281,12 @@ def test_regexes_that_llguidance_cannot_intersect_lose_only_their_lesser_parts()
     assert not any(map(masks.admits, ["desk", "desk@mail", "a..b@mail.example", "a@-b.example"]))
 
 
+def test_a_pattern_stays_in_the_mask_when_its_length_cannot():
+    masks = Masks(STRING | {"pattern": "^([a-z][0-9])+$", "minLength": 100}, "llguidance")
+    assert masks.form.unchecked == (Unchecked("", "minLength"),)
+    assert masks.admits("a1" * 50) and not masks.admits("a" * 100)
+
+
 def test_a_branch_that_refines_some_keys_does_not_reorder_them():
     source = {"anyOf": [record(b={"const": 1}), record(b={"const": 2})]} | record(a=STRING, b=INTEGER)
     assert Masks(source, "llguidance").admits({"a": "", "b": 2})
