@@ -101,6 +101,14 @@ class Server:
     def cpu_seconds(self):
         return self.by_role(lambda process: sum(process.cpu_times()[:2]))
 
+    def wait_until_idle(self):
+        """Until its processes use under a fifth of a core, as when no compile is left in the background."""
+        for _ in range(600):
+            before = self.cpu_seconds().total()
+            time.sleep(0.5)
+            if self.cpu_seconds().total() - before < 0.1:
+                return
+
 
 _ROLES = {
     "EngineCore": "engine",

@@ -29,7 +29,10 @@ async def check(exchange: Exchange, state: Any, grammars: Grammars) -> dict[str,
             program = grammars.program(handle)
             allowed = await grammars.examine(spec, handle, texts) if texts else []
         examples = []
-        for text, passed in zip(texts, allowed, strict=True):
+        # An example is what the masks see, which is the text that follows any reasoning.
+        reasoner = exchange.parser and exchange.parser.reasoning_parser
+        thought = (reasoner.reasoning_end_str or "") if reasoner and not grammars.binds_reasoning else ""
+        for text, passed in zip((thought + text for text in texts), allowed, strict=True):
             token_ids = await asyncio.to_thread(tokenizer.encode, text, add_special_tokens=False)
             reply = grammars.reply(exchange, text, token_ids, whole=passed)
             examples.append(await example(grammars.finish, asked.demand, reply, passed))

@@ -60,7 +60,7 @@ class Generation:
                         if choice.finish_reason == "error" and handle:
                             raise no_token_allowed()
                         if checked and choice.finish_reason not in (None, "length", "abort", "error"):
-                            await self._check(exchange, asked, params, parts.pop(choice.index), choice)
+                            await self._check(exchange, asked, params, options, parts.pop(choice.index), choice)
                     yield output
         except Exception as error:
             refusal = await self._explain(error, exchange, asked, handle)
@@ -77,13 +77,18 @@ class Generation:
         metrics.GRAMMAR_RUNS.labels(handle.path).inc()
         return handle
 
-    async def _check(self, exchange: Exchange, asked: Asked, params: Any, parts: list[Any], choice: Any) -> None:
+    async def _check(
+        self, exchange: Exchange, asked: Asked, params: Any, options: dict[str, Any], parts: list[Any], choice: Any
+    ) -> None:
         text = "".join(text for text, _ in parts)
         token_ids = [token for _, tokens in parts for token in tokens]
         cut = choice.finish_reason != "stop" or isinstance(choice.stop_reason, str)
         if params.include_stop_str_in_output and not cut:
             text = text.removesuffix(self._tokenizer.decode(token_ids[-1:]))
-        reply = self._grammars.reply(exchange, text, token_ids, whole=not cut and not params.ignore_eos)
+        reasoner = exchange.parser and exchange.parser.reasoning_parser
+        # No mask binds a sequence that is still reasoning.
+        masked = not reasoner or options.get("reasoning_ended") or exchange.parser.is_reasoning_end(token_ids)
+        reply = self._grammars.reply(exchange, text, token_ids, whole=masked and not cut and not params.ignore_eos)
         await self._grammars.finish.require(asked.demand, reply)
 
     async def _explain(self, error: Exception, exchange: Exchange, asked: Asked, handle: Handle | None) -> Refusal:

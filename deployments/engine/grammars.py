@@ -38,6 +38,7 @@ class Grammars:
         self.store = Store(folder, store_bytes, tier.resolve, self.preload)
         self._engine, self._tier, self._folder, self._auto_tools = engine, tier, folder, auto_tools
         self._config = engine.vllm_config.structured_outputs_config
+        self.binds_reasoning: bool = self._config.enable_in_reasoning
 
     def asked(self, exchange: Exchange, params: Any) -> Asked:
         """`params` are the structured outputs that vLLM's preprocessing ended with."""
@@ -66,13 +67,13 @@ class Grammars:
     def reply(self, exchange: Exchange, text: str, token_ids: list[int], whole: bool) -> Reply:
         if exchange.parser is None:
             return Reply(text, whole=whole)
-        reasoning, content, calls = exchange.parser.parse(
+        _, content, calls = exchange.parser.parse(
             text, exchange.request, enable_auto_tools=self._auto_tools, model_output_token_ids=token_ids
         )
-        if self._config.enable_in_reasoning:
+        if self.binds_reasoning:
             content = text
         named = [(call.name, call.arguments) for call in calls or ()]
-        return Reply(content or "", named, whole and bool(content or not reasoning))
+        return Reply(content or "", named, whole)
 
     async def condemn(self, spec: Spec, handle: Handle, others_waited: bool) -> None:
         key, tenant = spec.key(), handle.caller.tenant

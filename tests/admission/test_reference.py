@@ -4,7 +4,6 @@ from pathlib import Path
 import yaml
 
 from admission.config import validated
-from admission.errors import Reason
 from admission.policy import Policy
 from admission.reference import error_table, limits_page
 
@@ -20,5 +19,5 @@ def test_its_sample_config_is_valid() -> None:
     assert list(validated(Policy, yaml.safe_load(sample)).tenants) == ["search", "ops"]
 
 
-def test_the_error_table_has_every_code() -> None:
-    assert all(f"`{reason.value}`" in error_table() for reason in Reason)
+def test_the_api_page_has_every_error_code() -> None:
+    assert error_table() in PAGE.with_name("api.md").read_text(), "paste: python -m admission.reference errors"

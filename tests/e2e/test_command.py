@@ -13,8 +13,8 @@ import psutil
 import pytest
 from transformers import AutoTokenizer
 
-from benchmarks.servers import BIN, MODEL, PACED, QUIET, running, weightless_model
-from tests.e2e.asking import LAMP, LAMP_TEXT, chat, content, eventually, refusal
+from benchmarks.servers import BIN, MODEL, PACED, QUIET, TOOLS, running, weightless_model
+from tests.e2e.asking import LAMP, LAMP_TEXT, LAMP_TOOL, chat, content, eventually, refusal
 
 
 def leftovers():
@@ -43,11 +43,15 @@ def thinker(tmp_path_factory):
 def test_it_serves_a_reasoning_model_calls_nobody_and_leaves_nothing_behind(thinker):
     folder, end_of_thought = thinker
     files, attempts = leftovers(), attempts_to_leave_loopback()
-    with running("grammargate", folder, *PACED, "--reasoning-parser", "deepseek_r1") as server:
+    with running("grammargate", folder, *PACED, *TOOLS, "--reasoning-parser", "deepseek_r1") as server:
         thought = chat(server, guided_json=LAMP, logit_bias={end_of_thought: 100})
         assert re.fullmatch(LAMP_TEXT, content(thought))
         for constraint in ({"guided_json": LAMP}, {"guided_choice": ["a"]}):  # it ends while it is still thinking
             assert refusal(chat(server, logit_bias={2: 100}, **constraint))[:2] == (422, "constraint_violated")
+        call = '<tool_call>\n{"name": "set_lamp", "arguments": {"lit": true}}\n</tool_call>'
+        asked = {"tools": [LAMP_TOOL], "tool_choice": "required", "examples": [call]}
+        checked = server.http.post("/v1/grammars/check", json=asked)
+        assert checked.json()["examples"] == [{"allowed": True, "valid": True}]
         completion = server.http.post("/v1/completions", json={"prompt": "Hi", "guided_json": LAMP})
         assert re.fullmatch(LAMP_TEXT, completion.json()["choices"][0]["text"])
 

@@ -1,0 +1,84 @@
+"""The wait that a new schema adds to the first token, on real schemas and a simulated GPU.
+
+python -m benchmarks.first_token MASKBENCH/data [--vocabulary 131k] [--count 300]
+"""
+
+import argparse
+import asyncio
+import json
+import tempfile
+from collections import Counter
+from pathlib import Path
+from statistics import fmean, median
+
+from benchmarks.load import (
+    NAME,
+    NAMED,
+    PEERS,
+    chat,
+    client,
+    percentile,
+    print_table,
+    real_schemas,
+    report_schema,
+    under,
+)
+from benchmarks.servers import PACED, running, weightless_model
+
+_OTHER = "other"  # a second model with the same vocabulary, so that a request can choose its replica
+
+
+async def measure(server, schemas, replicas):
+    async with client(server) as ask:
+
+        async def sweep(model=NAME):
+            results = [await ask(chat(under(schema), 1, model=model)) for schema in schemas]
+            await asyncio.to_thread(server.wait_until_idle)
+            return results
+
+        for model in replicas:
+            for salt in range(20):
+                await ask(chat(under(report_schema(salt % 10)), 1, model=model))
+        plain = [(await ask(chat(tokens=1))).first_ms for _ in range(100)]
+        new, _, known, again = [await sweep() for _ in range(4)]
+        elsewhere = await sweep(_OTHER) if _OTHER in replicas else new
+    rows = [row for row in zip(new, elsewhere, known, again, strict=True) if {each.status for each in row} == {200}]
+    repeats = [min(row[2].first_ms, row[3].first_ms) for row in rows]
+    waits = [[row[which].first_ms - repeat for row, repeat in zip(rows, repeats, strict=True)] for which in (0, 1)]
+    paths = Counter(row[3].path for row in rows)
+    return [
+        len(rows),
+        median(plain),
+        median(row[3].first_ms for row in rows),
+        fmean(waits[0]),
+        median(waits[0]),
+        percentile(waits[0], 99),
+        fmean(waits[1]),
+        f"{paths['xgrammar_artifact'] / len(rows):.0%}" if _OTHER in replicas else "",
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data")
+    parser.add_argument("--servers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--vocabulary", choices=["49k", "131k"], default="131k")
+    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--skip", type=int, default=0, help="take another sample")
+    args = parser.parse_args()
+    schemas, rows = real_schemas(args.data, args.count, args.skip), []
+    with tempfile.TemporaryDirectory() as folder:
+        model = weightless_model(Path(folder, "model"), args.vocabulary)
+        settings = Path(folder, "settings.json")
+        settings.write_text(json.dumps({"models": [{"flags": [str(model), NAMED[0], n]} for n in (NAME, _OTHER)]}))
+        for kind in args.servers:
+            ours = kind == "grammargate"
+            served = [f"--settings={settings}"] if ours else [model, *NAMED]
+            with running(kind, *served, *PACED, "--async-scheduling") as server:
+                rows.append([kind, *asyncio.run(measure(server, schemas, [NAME, _OTHER] if ours else [NAME]))])
+    columns = ["Served", "No schema", "Known", "New: mean", "p50", "p99", "From another replica: mean", "On artifacts"]
+    print_table([f"{args.count} schemas, {args.vocabulary}, ms", *columns], rows)
+
+
+if __name__ == "__main__":
+    main()

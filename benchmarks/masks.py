@@ -1,0 +1,72 @@
+"""The engine's mask time a step, for 256 requests on mixed real schemas.
+
+python -m benchmarks.masks MASKBENCH/data [--vocabulary 131k] [--count 100]
+"""
+
+import argparse
+import asyncio
+import itertools
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from benchmarks.load import NAMED, PEERS, callers, chat, client, percentile, print_table, real_schemas, under
+from benchmarks.servers import running, weightless_model
+
+_BATCH = 256
+_FLAGS = ["--worker-cls", "benchmarks.mask_worker.MaskTimingWorker", "--max-num-seqs", _BATCH, "--no-async-scheduling"]
+
+
+async def served(server, bodies):
+    """Those that the server takes, sent until it knows them."""
+    async with client(server) as ask:
+        for _ in range(3):
+            bodies = [body for body in bodies if (await ask(body | {"max_tokens": 1})).status == 200]
+            await asyncio.to_thread(server.wait_until_idle)
+    return bodies
+
+
+async def measure(server, bodies, times, seconds):
+    cycle = itertools.cycle(map(orjson.dumps, bodies))
+    # More callers than the batch takes, so that it stays full.
+    async with client(server) as ask, callers(_BATCH + 64, lambda: ask(next(cycle))) as results:
+        await asyncio.sleep(5)
+        times.write_text("")
+        await asyncio.sleep(seconds)
+        steps = np.loadtxt(times, ndmin=2)
+    await asyncio.to_thread(server.wait_until_idle)
+    full = 1e3 * steps[steps[:, 0] >= 0.9 * _BATCH, 1]
+    artifacts = np.mean([each.path == "xgrammar_artifact" for each in results])
+    failed = np.mean([each.status != 200 for each in results])
+    return [len(full), percentile(full, 50), percentile(full, 99), f"{failed:.1%}", f"{artifacts:.0%}"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data")
+    parser.add_argument("--servers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--vocabulary", choices=["49k", "131k"], default="131k")
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--skip", type=int, default=0, help="take another sample")
+    parser.add_argument("--seconds", type=float, default=20)
+    args = parser.parse_args()
+    schemas = real_schemas(args.data, args.count, args.skip)
+    bodies = [chat(under(schema), 128, stream=False) for schema in schemas]
+    for number, body in enumerate(bodies):  # the simulated GPU's tokens depend on the prompt
+        body["messages"] = [{"role": "user", "content": f"Describe lamp {number}."}]
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        model, times = weightless_model(Path(folder, "model"), args.vocabulary), Path(folder, "times")
+        env = {"MASK_TIMES": str(times), "PYTHONPATH": str(Path(__file__).parent.parent)}
+        servers = {kind: stack.enter_context(running(kind, model, *_FLAGS, *NAMED, env=env)) for kind in args.servers}
+        for server in servers.values():  # every server is timed on the schemas that all of them take
+            bodies = asyncio.run(served(server, bodies))
+        rows = [[kind, *asyncio.run(measure(each, bodies, times, args.seconds))] for kind, each in servers.items()]
+    columns = ["Steps", "p50, ms", "p99, ms", "Requests that failed", "On artifacts"]
+    print_table([f"{len(bodies)} schemas, {args.vocabulary}", *columns], rows)
+
+
+if __name__ == "__main__":
+    main()
