@@ -21,7 +21,7 @@ from benchmarks.cluster_site import CACHE_BYTES, URL, Site
 
 SHORT = ["guards", "live_changes", "tenant_cap", "kill_compile_actor", "kill_shard", "kill_ingress"]
 LONG = [*SHORT, "kill_both_tiers", "shared_artifacts", "autoscaling", "kill_engine", "kill_cpu_node"]
-LONG += ["cut_off_cpu_node", "redeploy"]
+LONG += ["cut_off_cpu_node", "bad_change", "redeploy"]
 LAST = ["monitoring", "silence"]
 
 
@@ -73,7 +73,7 @@ def main():
         finally:
             if args.logs:
                 skipped = shutil.ignore_patterns("sockets", "model", "session_latest")
-                shutil.copytree(folder, args.logs, ignore=skipped, dirs_exist_ok=True)
+                shutil.copytree(folder, args.logs, symlinks=True, ignore=skipped, dirs_exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import yaml
@@ -31,7 +32,8 @@ class Site:
         self.pool.update(min_replicas=1, max_replicas=1, downscale_delay_s=5)
 
         keys = {"GRAMMARGATE_OPERATOR_KEY": "operator-key", "GRAMMARGATE_APP_KEY": "app-key"}
-        self.cluster = Cluster(folder, keys)
+        cache = {"VLLM_CACHE_ROOT": str(Path.home() / ".cache/vllm")}  # it saves each replica an import of vLLM
+        self.cluster = Cluster(folder, keys | cache)
         self.gpu_node = self.cluster.add("gpu", "--num-cpus", 8, "--num-gpus", 4)
         for node in (self.gpu_node, self.add_cpu_node(), self.add_cpu_node()):
             node.wait_until_started()

@@ -14,7 +14,7 @@ import httpx
 import yaml
 
 from benchmarks import costly
-from benchmarks.cluster_load import CHAT, HANG_S, MODELS, body, headers, salt, tagged
+from benchmarks.cluster_load import CHAT, HANG_S, MODELS, ask, body, headers, salt, tagged
 from benchmarks.cluster_nodes import CLUSTER, until
 from benchmarks.cluster_site import URL
 from benchmarks.servers import BIN
@@ -61,12 +61,28 @@ def live_changes(site, load):
         return {"1 to 3 s": grown, "3 to 1 s": until(site.whole)}
 
 
+def bad_change(site, load):
+    """A misspelt limit is named, and the old policy stays in force until it is put right."""
+    start = time.monotonic()
+    site.policy["limits"]["max_nn"] = 1
+    try:
+        site.deploy()
+        until(lambda: "DEPLOY_FAILED" in site.cluster.on_head("serve", "status"))
+        assert "limits.max_nn" in site.cluster.on_head("serve", "status")
+        _settle(load)
+        left = len(site.replicas()["ingress"])
+    finally:
+        del site.policy["limits"]["max_nn"]
+        site.deploy()
+    return {"ingress replicas left": left, "whole s": until(site.whole), "failed": _named(load.failures(start))}
+
+
 def tenant_cap(site, load):
     """Each node's proxy prefers the ingress replica beside it."""
     doors = [f"http://{node.address}:8000{CHAT}" for node in site.cluster.nodes if site.actors("ingress", node)]
     with ExitStack() as streams:
-        ask = {"json": _ENDLESS, "headers": headers("small"), "timeout": HANG_S}
-        statuses = [streams.enter_context(httpx.stream("POST", door, **ask)).status_code for door in doors * 5]
+        request = {"json": _ENDLESS, "headers": headers("small"), "timeout": HANG_S}
+        statuses = [streams.enter_context(httpx.stream("POST", door, **request)).status_code for door in doors * 5]
     assert len(doors) == 2 and statuses == [200] * 3 + [429] * 7, (doors, statuses)
     until(lambda: _status(site, "small") == 200)
 
@@ -76,17 +92,20 @@ def autoscaling(site, load):
         fields = {f"f{number}_{index}": {"type": "string", "maxLength": 8} for index in range(4)}
         return {"structured_outputs": {"json": {"type": "object", "properties": fields}}}
 
+    def at_rest():
+        return site.whole() and len(site.actors("compile")) == 1
+
     _resize(site, 1, 3)
     most, end = 0, time.monotonic() + 30
     with _flood(site, "hog", costly.long_regex):
         while time.monotonic() < end:
             most = max(most, len(site.actors("compile")))
             time.sleep(0.5)
-    until(site.whole)
+    until(at_rest)
     with _flood(site, "app", ordinary):
         started = until(lambda: len(site.actors("compile")) > 1, 60)
         serving = started + until(lambda: len(site.replicas().get("compile", ())) > 1)
-    shrunk = until(lambda: site.whole() and len(site.actors("compile")) == 1)
+    shrunk = until(at_rest)
     _resize(site, 1, 1)
     assert most < 3, "one tenant's costly grammars drove the pool to its maximum"
     return {"most actors for costly grammars": most, "started s": started, "serving s": serving, "back s": shrunk}
@@ -134,13 +153,24 @@ def cut_off_cpu_node(site, load):
 
 
 def redeploy(site, load):
-    """A change to the builder's arguments replaces every replica, while a stream is open."""
+    """A change to the builder's arguments replaces every replica. Only model `a` may use a spare GPU for that."""
     old = set().union(*site.replicas().values())
     site.args["models"][0]["target_sequences"] = 100
-    with site.http.stream("POST", CHAT, json=_ENDLESS) as stream, ThreadPoolExecutor() as reader:
-        text = reader.submit(stream.read)
-        measured = _fault(site, load, site.deploy, gone=old)
-        assert text.result().endswith(b"data: [DONE]\n\n") and b'"finish_reason":"length"' in text.result()
+    site.config["applications"][0]["deployments"].append({"name": "model-a", "max_surge_percent": 100})
+    stopped = threading.Event()
+
+    def stream_until_turned_away():
+        while (outcome := ask(site.http, "b", tokens=2000)) == "ok" and not stopped.is_set():
+            pass
+        return outcome
+
+    with ThreadPoolExecutor() as caller:
+        last = caller.submit(stream_until_turned_away)
+        try:
+            measured = _fault(site, load, site.deploy, gone=old)
+        finally:
+            stopped.set()
+    assert last.result() == "503", last.result()
     assert all(failure.endswith("503") for failure in measured["failed"]), measured
     return measured
 
@@ -161,7 +191,9 @@ def monitoring(site, load):
 
 
 def silence(site, load):
+    """As a node starts, Ray twice asks the kernel for its route to a public address, which sends nothing."""
     tries = {node.home.name: node.unroutable() for node in site.cluster.nodes if node.alive}
+    assert max(tries.values()) <= 2, tries
     return {"tries at addresses outside the cluster": tries}
 
 
@@ -246,5 +278,9 @@ def _fault(site, load, cause, may_fail=None, gone=frozenset()):
         "last failure s": load.last_failure(start) - start,
         "whole s": whole,
         "slowest request s": max(each.ended - each.began for each in load.results if each.ended > start),
-        "failed": {f"{kind}: {outcome}": count for (kind, outcome), count in failures.items()},
+        "failed": _named(failures),
     }
+
+
+def _named(failures):
+    return {f"{kind}: {outcome}": count for (kind, outcome), count in failures.items()}
