@@ -23,11 +23,12 @@ from tests.admission.cases import base_body, boundary_cases
 from tests.e2e.asking import KINDS
 
 _NUMBERS = [0, 1, -1, 2, 3, 20, 21, 128, 49151, 49152, 2**31, 2**63, -(2**63) - 1, 0.5, 1e-46, 1e39, float("nan")]
-_WORDS = (
-    "type function name parameters strict format schema json regex choice content role user assistant tool system "
-    "text input required auto none any object array string properties items enum $ref # tool_calls tool_use "
-    "tool_result function_call arguments id begin end tag 2 true ( \\ {{ \x00 é <|im_end|>"
-).split(" ")
+_WORDS = [
+    *("type", "function", "name", "parameters", "strict", "format", "schema", "json", "regex", "choice", "content"),
+    *("role", "user", "assistant", "tool", "system", "text", "input", "required", "auto", "none", "any", "object"),
+    *("array", "string", "properties", "items", "enum", "$ref", "#", "tool_calls", "tool_use", "tool_result", "id"),
+    *("function_call", "arguments", "begin", "end", "tag", "2", "true", "(", "\\", "{{", "\x00", "é", "<|im_end|>"),
+]
 _LENGTHS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 

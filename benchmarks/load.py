@@ -34,7 +34,9 @@ def under(schema):
 
 def report_schema(salt):
     """An ordinary schema whose replies are longer than 32 tokens, so that every server decodes as many."""
-    properties = {f"{name}_{salt}": {"type": "string"} for name in "title summary cause fix owner risk".split()}
+    properties = {
+        f"{name}_{salt}": {"type": "string"} for name in ["title", "summary", "cause", "fix", "owner", "risk"]
+    }
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
