@@ -41,14 +41,13 @@ def admit(
     forwarded = forwarded_headers(headers, scope)
     fields = {"model": name} | _apply_rules(texts, scope)
     constraint = settle_constraint(fields, scope)
-    sequences = 1
     if route in GENERATING:
         sizes = {name: len(text) for name, text in texts.items() if route in RULES[name].routes}
-        sequences = check_combinations(fields, sizes, scope)
+        check_combinations(fields, sizes, scope)
     if route is Route.RESPONSES:
         fields["store"] = False  # the API's default is true
     stream = bool(fields.get("stream"))
-    return Admitted(route, deployment, msgspec.json.encode(fields), forwarded, stream, sequences, constraint)
+    return Admitted(route, deployment, msgspec.json.encode(fields), forwarded, stream, constraint)
 
 
 def _pick_model(text: bytes, limits: Limits, models: Mapping[str, ModelFacts]) -> tuple[str, str]:

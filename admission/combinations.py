@@ -8,12 +8,13 @@ from admission.request import Route
 from admission.scope import Scope
 
 _GREEDY_BELOW = 1e-5
+_MAX_SEED = 2**63 - 1
 _COMPLETIONS_MAX_TOKENS = 16  # vLLM's default on that route
 _ECHOES = ("echo", "return_token_ids", "return_prompt_text", "return_token_offsets")
 
 
-def check_combinations(body: dict[str, Any], sizes: dict[str, int], scope: Scope) -> int:
-    """Returns prompts times `n`. `sizes` has the bytes of each field as it was sent."""
+def check_combinations(body: dict[str, Any], sizes: dict[str, int], scope: Scope) -> None:
+    """`sizes` has the bytes of each field as it was sent."""
     prompts = _prompts(body, scope.route)
     n: int = body.get("n", 1)
     if prompts * n > scope.limits.max_sequences:
@@ -24,12 +25,13 @@ def check_combinations(body: dict[str, Any], sizes: dict[str, int], scope: Scope
             raise invalid("n", f"at most {most // 2} in beam search (half of --max-logprobs)", n)
     elif n > 1 and body.get("temperature", 1) < _GREEDY_BELOW:
         raise invalid("n", "1 at temperature 0, where every sample is the same", n)
+    if body.get("seed", 0) > (most := _MAX_SEED - n + 1):  # each sample gets the next seed
+        raise invalid("seed", f"at most {most} with this `n`", body["seed"])
     max_tokens = _check_lengths(body, scope)
     prompt_bytes = sum(sizes.get(name, 0) for name in ("prompt", "messages", "tools", "documents"))
     if not body.get("stream"):
         _check_logprob_entries(body, scope, prompts, max_tokens, prompt_bytes)
     _check_copies(body, sizes, scope, prompts, prompt_bytes)
-    return prompts * n
 
 
 def _prompts(body: dict[str, Any], route: Route) -> int:

@@ -71,6 +71,8 @@ class Limits(BaseModel):
     """Prompts times `n`."""
     max_logprob_entries: Count = 4_000_000
     """Log probabilities that a reply that is not streamed could hold: sequences x tokens x alternatives."""
+    max_logprobs_at_once: Count = 500_000
+    """Those that one reply or chunk does hold. Outside completions, a generated token's count ten times."""
     max_repeated_bytes: Size = ByteSize(32 * MIB)
     """Bytes that a request has copied: a prompt echoed `n` times, or a batch's shared fields."""
     max_repetition_window: Count = 1024

@@ -70,5 +70,4 @@ class Admitted(Struct, frozen=True):
     body: bytes  # written afresh from what was checked
     headers: dict[str, str]  # those that may reach vLLM, in lower case
     stream: bool
-    sequences: int  # prompts times n
     constraint: Constraint

@@ -16,6 +16,8 @@ class Handle(Struct, frozen=True, array_like=True):
 
     file: str
     path: Path
+    open_ended: bool
+    slow_to_load: bool
     caller: Caller
     mask_seconds: float
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import msgspec
 from msgspec import Struct
 
+from admission.limits import MIB
 from compile_tier.spec import Kind
 
 
@@ -41,6 +42,10 @@ class Program(Struct, frozen=True):
     compile_ms: float
     mask_ms: float  # the slowest mask in the trial
     open_ended: bool = False  # the caller wrote rules, so no trial can bound its masks' cost
+
+    @property
+    def slow_to_load(self) -> bool:
+        return self.memory_bytes > MIB if self.path is Path.ARTIFACT else self.compile_ms > 20
 
 
 class Plan(Struct, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from admission.errors import Reason, Refusal
 from compile_tier.plan import Path, Plan, Program, Sealed
-from compile_tier.spec import Caller, Kind, Spec
+from compile_tier.spec import Caller, Spec
 from compile_tier.vocabulary import Vocabulary
 from compile_tier.workers.pool import Job, Lane, Pool, TooCostly
 
@@ -52,8 +52,7 @@ class Planner:
         key = order.spec.key()
         draft = order.draft.open(key) if order.draft else None
         quick = draft.programs[0] if draft else await self._llguidance(order)
-        # llguidance reads EBNF through a conversion that can lose some of its language, so it is the fallback.
-        if isinstance(quick, Program) and not order.settle and order.spec.kind is not Kind.EBNF:
+        if isinstance(quick, Program) and not order.settle:
             return Sealed.of(Plan(key, (quick,), settled=False))
         try:
             results = (await self._xgrammar(order, only_engine=isinstance(quick, Refusal)), quick)

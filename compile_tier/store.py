@@ -3,14 +3,15 @@
 import math
 import pathlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from admission.errors import Reason, Refusal
-from compile_tier.cache import FairCache
+from compile_tier.cache import ENTRY_BYTES, FairCache
 from compile_tier.handle import Handle, write_program
 from compile_tier.plan import Path, Sealed
 from compile_tier.planner import Order
@@ -18,15 +19,18 @@ from compile_tier.tasks import Background, SingleFlight
 
 _RETRY_UPGRADE_S = 5.0
 _PAGE = 4096
+_PINNED_PER_FREE = 3  # so a lone tenant can pin three quarters of the store
 
 
 @dataclass
 class _Held:
     files: dict[str, int] = field(default_factory=dict)  # all that requests may still be running on
-    programs: list[tuple[str, Path]] = field(default_factory=list)  # the preferred one first
+    programs: list[tuple[str, Path, bool, bool]] = field(default_factory=list)  # as handles begin; preferred first
     settled: bool = False
     warm: bool = False  # the engine has loaded the first
     upgrade_after: float = 0.0
+    pins: int = 0
+    charged: Counter[str] = field(default_factory=Counter)
 
 
 class Store:
@@ -43,6 +47,7 @@ class Store:
         self._cache: FairCache[_Held] = FairCache("replica", capacity, self._delete)
         self._fetches: SingleFlight[None] = SingleFlight()
         self._upgrades = Background()
+        self._pinned_bytes: Counter[str] = Counter()
 
     @asynccontextmanager
     async def hold(self, key: str, order: Order) -> AsyncIterator[Handle]:
@@ -58,11 +63,9 @@ class Store:
         while not (held and held.programs):
             await self._fetch_once(key, order)
             held = self._cache.peek(key)
-        self._cache.pin(key, 1)
-        try:
-            yield _handle(held.programs[0 if held.warm or order.settle else -1], order)
-        finally:
-            self._cache.pin(key, -1)
+        with self._pinned(key, held, order.caller.tenant):
+            program = held.programs[0 if held.warm or order.settle else -1]
+            yield Handle(*program, order.caller, order.spec.budget.mask_seconds)
 
     def invalidate(self, key: str) -> None:
         """The next request asks the cluster again."""
@@ -71,6 +74,27 @@ class Store:
 
     def close(self) -> None:
         self._upgrades.cancel()
+
+    @contextmanager
+    def _pinned(self, key: str, held: _Held, tenant: str) -> Iterator[None]:
+        """The tenant that pins a plan first is charged for it, and always has to leave room for others."""
+        if not held.pins:
+            size = sum(held.files.values()) + ENTRY_BYTES
+            free = self._cache.capacity - self._pinned_bytes.total()
+            if self._pinned_bytes[tenant] > _PINNED_PER_FREE * (free - size):
+                message = "Your open requests hold too many bytes of grammars. Retry when one has ended."
+                raise Refusal(Reason.TOO_MANY_REQUESTS, message)
+            held.charged = Counter({tenant: size})
+            self._pinned_bytes += held.charged
+        held.pins += 1
+        self._cache.pin(key, 1)
+        try:
+            yield
+        finally:
+            held.pins -= 1
+            if not held.pins:
+                self._pinned_bytes -= held.charged
+            self._cache.pin(key, -1)
 
     async def _upgrade(self, key: str, order: Order, held: _Held) -> None:
         with suppress(Refusal):
@@ -106,12 +130,9 @@ class Store:
             self._delete(_Held({name: 0 for name in files if name not in held.files}))
             raise full
         held.files, held.settled = files, plan.settled
-        held.programs = [(name, program.path) for (name, _), program in zip(written, plan.programs, strict=True)]
+        named = zip(written, plan.programs, strict=True)
+        held.programs = [(name, each.path, each.open_ended, each.slow_to_load) for (name, _), each in named]
 
     def _delete(self, held: _Held) -> None:
         for name in held.files:
             (self._folder / name).unlink(missing_ok=True)
-
-
-def _handle(program: tuple[str, Path], order: Order) -> Handle:
-    return Handle(*program, order.caller, order.spec.budget.mask_seconds)

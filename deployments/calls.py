@@ -34,6 +34,7 @@ class Forward(Struct, frozen=True):
     request_id: str
     caller: Caller
     budget: Budget
+    max_logprobs_at_once: int
 
 
 class Head(Struct, frozen=True):

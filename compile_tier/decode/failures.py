@@ -14,3 +14,8 @@ def no_token_allowed() -> Refusal:
         "No token could continue the reply: the grammar reached a dead end, or allowed_token_ids, bad_words "
         "or stop_token_ids ruled out all that it allows.",
     )
+
+
+def still_overrunning() -> Refusal:
+    message = "The engine is still running masks of yours that overran, and takes no more of your rules. Retry shortly."
+    return Refusal(Reason.OVER_SHARE, message)

@@ -3,27 +3,27 @@
 import os
 import pathlib
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from admission.errors import Reason, Refusal
 from compile_tier.cache import FairCache
 from compile_tier.grammars.engines import Engines, Loaded
 from compile_tier.handle import Handle, read_program
-from compile_tier.plan import Path
+from compile_tier.turns import SharedThreads
 
-_MAX_ABANDONED = 2
-_NICENESS = {Path.LLGUIDANCE: 0, Path.ARTIFACT: 5, Path.SOURCE: 10}  # on Linux, each thread has its own
+_THREADS = 8
+_SLOW_NICENESS = 10  # on Linux, each thread has its own
 
 
 class Loader:
-    def __init__(self, engines: Engines, folder: pathlib.Path, capacity: int, abandoned: Callable[[], int]) -> None:
-        self._engines, self._folder, self._abandoned = engines, folder, abandoned
+    """Slow loads have threads of their own, and one tenant can fill only half of either kind."""
+
+    def __init__(self, engines: Engines, folder: pathlib.Path, capacity: int) -> None:
+        self._engines, self._folder = engines, folder
         self._cache: FairCache[Loaded] = FairCache("engine", capacity)
         self._loading: dict[str, Future[Loaded]] = {}
         self._lock = threading.Lock()
-        # Each path has its own threads, so that a slow load delays no other request.
-        self._threads = {path: ThreadPoolExecutor(8, f"load-{path}", os.nice, (_NICENESS[path],)) for path in Path}
+        self._executors = [ThreadPoolExecutor(_THREADS, "load", os.nice, (each,)) for each in (0, _SLOW_NICENESS)]
+        self._quick, self._slow = (SharedThreads(each.submit, _THREADS // 2) for each in self._executors)
 
     def load(self, handle: Handle) -> Future[Loaded]:
         with self._lock:
@@ -32,19 +32,17 @@ class Loader:
                 ready.set_result(loaded)
                 return ready
             if handle.file not in self._loading:
-                self._loading[handle.file] = self._threads[handle.path].submit(self._load, handle)
+                threads = self._slow if handle.slow_to_load else self._quick
+                self._loading[handle.file] = threads.submit(handle.caller, lambda: self._load(handle))
             return self._loading[handle.file]
 
     def close(self) -> None:
-        for threads in self._threads.values():
-            threads.shutdown(wait=False, cancel_futures=True)
+        for executor in self._executors:
+            executor.shutdown(wait=False, cancel_futures=True)
 
     def _load(self, handle: Handle) -> Loaded:
         try:
             program = read_program(self._folder, handle.file)
-            if program.open_ended and self._abandoned() >= _MAX_ABANDONED:
-                message = "The engine is still running masks that overran, and takes no new rules. Retry shortly."
-                raise Refusal(Reason.OVERLOADED, message)
             loaded = self._engines.load(program)
             with self._lock:
                 self._cache.put(handle.file, loaded, program.memory_bytes, handle.caller.tenant)

@@ -21,13 +21,15 @@ class Sequence:
     """
 
     __slots__ = (
-        "_guard", "_matcher", "_notes", "_rejected", "_stops", "_terminated",
+        "_guard", "_matcher", "_narrowed", "_notes", "_rejected", "_stops", "_terminated",
         "cpu_s", "failure", "handle", "request_id", "rows",
     )  # fmt: skip
 
     def __init__(
-        self, request_id: str, handle: Handle, matcher: Matcher, stops: Collection[int], guard: "Guard"
+        self, request_id: str, handle: Handle, matcher: Matcher, stops: Collection[int], guard: "Guard", narrowed: bool
     ) -> None:
+        """`narrowed`: sampling options may rule out all that a mask allows, so each token is checked at once."""
+        self._narrowed = narrowed
         self.request_id, self.handle = request_id, handle
         self.failure: Refusal | None = None
         self.cpu_s = 0.0  # of its last replay
@@ -41,6 +43,8 @@ class Sequence:
         if self._terminated:
             return True
         if self._stops.isdisjoint(tokens):
+            if self._narrowed and self.validate_tokens(tokens) != tokens:
+                return False
             self._notes += tokens
             return True
         end = next(index for index, token in enumerate(tokens) if token in self._stops)

@@ -52,6 +52,10 @@ def engine_dead() -> Refusal:
     return Refusal(Reason.UNAVAILABLE, "The model's engine stopped, and is being replaced. Retry the request.", None, 5)
 
 
+def logprobs_field(admitted: Admitted) -> str | None:
+    return _field(None, "prompt_logprobs top_logprobs logprobs logprob_token_ids include", admitted)
+
+
 def _field(param: str | None, message: str, admitted: Admitted) -> str | None:
     """Many of vLLM's errors give the field only in their text."""
     sent = msgspec.json.decode(admitted.body, type=dict[str, msgspec.Raw]).keys() - {"model"}

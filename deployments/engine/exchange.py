@@ -20,6 +20,7 @@ class Exchange:
     def __init__(self, forward: Forward, emit: Callable[[Head | bytes], None]) -> None:
         self.forward = forward
         self.settled = not forward.admitted.stream
+        self.logprobs = 0  # entries in what vLLM is about to send
         self.timing: dict[str, str] = {}  # for the Server-Timing header
         # Set if vLLM runs a tool or reasoning parser, which may fold the caller's grammar into another.
         self.parser: Any = None
@@ -55,10 +56,7 @@ class Exchange:
         }
         scope = {
             "type": "http",
-            "asgi": {
-                "version": "3.0",
-                "spec_version": "2.3",
-            },  # under which Starlette listens for a disconnect
+            "asgi": {"version": "3.0", "spec_version": "2.3"},  # under which Starlette listens for a disconnect
             "http_version": "1.1",
             "method": "POST",
             "scheme": "http",

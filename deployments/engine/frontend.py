@@ -48,6 +48,7 @@ class Frontend:
         init_parser_plugin(args)
         self._engine = engine = _start_engine(args)
         self._resources.callback(engine.shutdown, timeout=0)
+        hooks.share_renderer(engine.renderer)
 
         tier = TierClient(member, msgspec.msgpack.decode(seam.vocabulary_file.read_bytes(), type=Vocabulary))
         seam.vocabulary_file.unlink()

@@ -9,10 +9,12 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
+import msgspec
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from admission.errors import Reason, Refusal
+from admission.request import Route
 from compile_tier import metrics
 from compile_tier.decode.failures import no_token_allowed
 from compile_tier.handle import Handle
@@ -20,8 +22,10 @@ from compile_tier.spec import Spec
 from deployments.engine import errors
 from deployments.engine.exchange import CURRENT, Exchange
 from deployments.engine.grammars import Asked, Grammars, encode_handle, naming
-from deployments.engine.seam import from_engine_message
+from deployments.engine.seam import CALLER, from_engine_message
 from deployments.engine.traffic import Traffic
+
+_AS_OBJECTS = 10  # how much dearer an entry is where vLLM makes a pydantic object of it
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +40,7 @@ class Generation:
         forward, traffic = exchange.forward, self._traffic
         asked = self._grammars.asked(exchange, sampling_params.structured_outputs)
         params = copy.copy(sampling_params)
+        params.extra_args = {**(params.extra_args or {}), CALLER: msgspec.structs.astuple(forward.caller)}
         deltas = params.output_kind is RequestOutputKind.DELTA
         if deltas and params.stream_interval is None and not forward.admitted.constraint.tools:
             params.stream_interval = traffic.stream_interval()  # tool parsers are only sound token by token
@@ -52,6 +57,8 @@ class Generation:
                 exchange.settled = True
                 outputs = self._generate(prompt, params, request_id, **options)
                 async for output in await stack.enter_async_context(aclosing(outputs)):
+                    if params.num_logprobs is not None or params.prompt_logprobs is not None:
+                        _count_logprobs(exchange, output)
                     for choice in output.outputs:
                         if deltas:
                             traffic.streamed_tokens += len(choice.token_ids)
@@ -105,3 +112,18 @@ class Generation:
         if refusal.reason is Reason.INTERNAL:
             logger.error("request %s failed", exchange.forward.request_id, exc_info=error)
         return refusal
+
+
+def _count_logprobs(exchange: Exchange, output: Any) -> None:
+    """vLLM builds a reply or a chunk in one go on the event loop, where every other stream waits for it."""
+    admitted = exchange.forward.admitted
+    sampled = sum(len(position) for choice in output.outputs for position in choice.logprobs or ())
+    prompted = len(output.outputs) * sum(len(position or ()) for position in output.prompt_logprobs or ())
+    entries = prompted + sampled * (1 if admitted.route is Route.COMPLETIONS else _AS_OBJECTS)
+    exchange.logprobs = entries if admitted.stream else exchange.logprobs + entries
+    if exchange.logprobs > (most := exchange.forward.max_logprobs_at_once):
+        message = (
+            f"The log probabilities to send at once weigh {exchange.logprobs:,}; the limit is {most:,} "
+            "(max_logprobs_at_once). Ask for fewer, or stream the reply."
+        )
+        raise Refusal(Reason.LIMIT_EXCEEDED, message, errors.logprobs_field(admitted))

@@ -51,7 +51,8 @@ class Grammars:
         return Asked(spec, constraint.param or tools, demand)
 
     def hold(self, spec: Spec, caller: Caller, settle: bool) -> AbstractAsyncContextManager[Handle]:
-        return self.store.hold(spec.key(), Order(spec, caller, settle))
+        # llguidance reads EBNF through a conversion that can lose some of its language, so it is only the fallback.
+        return self.store.hold(spec.key(), Order(spec, caller, settle or spec.kind is Kind.EBNF))
 
     def program(self, handle: Handle) -> Program:
         return read_program(self._folder, handle.file)

@@ -1,5 +1,7 @@
 """Every change that a replica makes to vLLM's frontend. tests/deployments/test_hooks.py pins each."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -9,6 +11,7 @@ from vllm.tool_parsers import structural_tag_registry, utils
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 from vllm.v1.structured_output import backend_xgrammar
 
+from compile_tier.turns import SharedThreads
 from deployments.engine.exchange import CURRENT
 from deployments.engine.seam import BACKEND
 
@@ -18,6 +21,19 @@ def install() -> None:
     _enforce_forced_tools()
     _keep_each_tools_references()
     _record_parsers()
+
+
+def share_renderer(renderer: Any) -> None:
+    """Prompts are tokenized on a few threads in order of arrival, so one batch could hold up everybody's."""
+    executor = renderer._executor
+    submit = executor.submit
+    threads = SharedThreads(submit, most=max(executor._max_workers // 2, 1))
+
+    def submit_in_turn(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        work, exchange = partial(function, *args, **kwargs), CURRENT.get(None)
+        return threads.submit(exchange.forward.caller, work) if exchange else submit(work)
+
+    executor.submit = submit_in_turn
 
 
 def _parse_no_grammar() -> None:

@@ -10,6 +10,7 @@ import torch
 from prometheus_client import generate_latest
 from vllm.outputs import RequestError
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.request_queue import SchedulingPolicy
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.engine.core import EngineCore
@@ -24,8 +25,12 @@ from compile_tier.decode.pacing import Pacing
 from compile_tier.decode.sequence import Sequence
 from compile_tier.grammars.engines import Engines, Loaded
 from compile_tier.handle import Handle
-from deployments.engine.seam import Seam, as_engine_message
+from compile_tier.spec import Caller
+from compile_tier.turns import in_turns
+from deployments.engine.seam import CALLER, Seam, as_engine_message
 from deployments.engine.vocabulary import vocabulary_of
+
+_BACKLOG = 32  # waiting sequences, past which tenants take turns
 
 StructuredOutputGrammar.register(Sequence)
 _read_handle = msgspec.json.Decoder(Handle).decode
@@ -40,9 +45,10 @@ class GateScheduler(Scheduler):
         engines = Engines(vocabulary)
         rows = config.scheduler_config.max_num_seqs * (1 + config.num_spec_tokens_for_verification)
         self._guard = Guard(engines.bitmask(rows), self._share_bitmask)
-        self._loader = Loader(engines, Path(seam.folder), seam.cache_bytes, self._guard.still_running)
+        self._loader = Loader(engines, Path(seam.folder), seam.cache_bytes)
         self._pacing = Pacing()
         self._failed: list[Sequence] = []
+        self._arrived = False
         self._share_bitmask()
         manager.grammar_init = self._grammar_init
         manager.fill_bitmask_parallel_threshold = rows  # a fill only takes a note, so threads cannot help
@@ -50,13 +56,24 @@ class GateScheduler(Scheduler):
         EngineCore.grammargate_preload = lambda _, handle: self._preload(_read_handle(handle))
         EngineCore.grammargate_metrics = lambda _: generate_latest().decode()
 
+    def add_request(self, request: Any) -> None:
+        self._arrived = True
+        super().add_request(request)
+
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        if self._arrived and len(self.waiting) > _BACKLOG and self.policy is SchedulingPolicy.FCFS:
+            self._arrived = False
+            fresh = [request for request in self.waiting if request.status is not RequestStatus.PREEMPTED]
+            self.waiting.remove_requests(fresh)
+            for request in in_turns(fresh, self.running, _caller_of):
+                self.waiting.add_request(request)
         if held := self._pacing.held:
             if all(request.request_id in held for request in self.running):
                 self._pacing.release()
             for request_id, step in held.items():
                 if request := self.requests.get(request_id):
-                    request.next_decode_eligible_step = max(request.next_decode_eligible_step, step)
+                    until = min(step, self.current_step + 2)  # one step at a time, so that a release takes effect
+                    request.next_decode_eligible_step = max(request.next_decode_eligible_step, until)
         return super().schedule(*args, **kwargs)
 
     def get_grammar_bitmask(self, scheduler_output: Any) -> Any:
@@ -95,13 +112,15 @@ class GateScheduler(Scheduler):
 
     def _grammar_init(self, request: Any) -> None:
         """Runs on the engine's input thread. The scheduler holds the request back until the future is done."""
-        handle = _read_handle(request.sampling_params.structured_outputs.grammar)
-        stops = request.sampling_params.all_stop_token_ids
+        params = request.sampling_params
+        handle, stops = _read_handle(params.structured_outputs.grammar), params.all_stop_token_ids
+        narrowed = bool(params.allowed_token_ids or params.bad_words_token_ids or params.min_tokens)
         grammar: Future[Sequence] = Future()
 
         def start(load: Future[Loaded]) -> None:
             try:
-                grammar.set_result(Sequence(request.request_id, handle, load.result()(stops), stops, self._guard))
+                matcher = load.result()(stops)
+                grammar.set_result(Sequence(request.request_id, handle, matcher, stops, self._guard, narrowed))
             except Exception as error:
                 grammar.set_exception(ValueError(_load_failure(error)))
 
@@ -118,6 +137,10 @@ class GateScheduler(Scheduler):
 
 class AsyncGateScheduler(GateScheduler, AsyncScheduler):
     pass
+
+
+def _caller_of(request: Any) -> Caller:
+    return Caller(*request.sampling_params.extra_args[CALLER])
 
 
 def _load_failure(error: BaseException) -> str:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from admission.errors import Reason, Refusal
 
 BACKEND = "grammargate"
+CALLER = "grammargate_caller"  # in `extra_args`, where the replica overwrites any that a client sent
 _VARIABLE = "GRAMMARGATE_SEAM"
 _REFUSAL = re.compile(r"\[grammargate:(\w+)\] (.*)", re.DOTALL)
 

@@ -73,7 +73,8 @@ class Gate:
         self, admitted: Admitted, request_id: str, tenant: Tenant, caller: Caller
     ) -> AsyncGenerator[list[calls.Head | bytes]]:
         """The reply, in the groups in which it arrives. If a replica is lost before it answers, another is asked."""
-        forward = calls.Forward(admitted, request_id, caller, Budget.of(tenant.limits))
+        limits = tenant.limits
+        forward = calls.Forward(admitted, request_id, caller, Budget.of(limits), limits.max_logprobs_at_once)
         choose = least_busy(lambda advert: advert.deployment == admitted.model)
         may_retry = True
         while True:

@@ -134,6 +134,7 @@ def _sampling(facts: ModelFacts, limits: Limits) -> Iterator[Case]:
     yield _field("repetition_penalty", OPENAI, 1000, 1001, "above")
     yield _field("length_penalty", SAMPLED, 10, 11, use_beam_search=True)
     yield _field("seed", OPENAI, 2**63 - 1, 2**63)
+    yield _field("seed", SAMPLED, 2**63 - 2, 2**63 - 1, "with n", n=2)
     yield _field("seed", OPENAI, -(2**63), -(2**63) - 1, "below")
     yield _field("max_tokens", (*CLASSIC, Route.MESSAGES), 1, 0)
     yield _field("max_tokens", (*CLASSIC, Route.MESSAGES), 1, 2**31, "past 32 bits")

@@ -66,7 +66,7 @@ def test_coerced_values_are_forwarded_plain() -> None:
     result = admitted({"n": "2", "top_k": 2.0, "stream": "true", "stop_token_ids": ["7"], "logit_bias": {"07": "1"}})
     for piece in (b'"n":2', b'"top_k":2,', b'"stream":true', b'"stop_token_ids":[7]', b'{"7":1.0}'):
         assert piece in result.body
-    assert (result.stream, result.sequences) == (True, 2)
+    assert result.stream
 
 
 def test_unknown_fields_nulls_and_other_routes_fields_are_dropped() -> None:
@@ -90,9 +90,8 @@ def test_an_empty_or_mixed_prompt_is_refused(prompt: object) -> None:
 
 
 def test_sequences_are_prompts_times_n() -> None:
-    assert admitted({"prompt": [[1], [2], [3]], "n": 2}, Route.COMPLETIONS).sequences == 6
-    assert admitted({"prompt": [1, 2, 3]}, Route.COMPLETIONS).sequences == 1
-    assert admitted({}, Route.CHAT_BATCH).sequences == 2
+    assert refused({"prompt": [[1]] * 9, "n": 128}, Route.COMPLETIONS).param == "n"
+    assert forwarded({"prompt": [1] * 9, "n": 128}, Route.COMPLETIONS)["n"] == 128  # one prompt of nine tokens
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def check(route: Route, body: Body, allowed: frozenset[str]) -> None:
         again = outcome(route, first.body, allowed)
         assert again is not None
         assert json.loads(again.body) == json.loads(first.body)
-        assert (again.sequences, again.constraint.tools) == (first.sequences, first.constraint.tools)
+        assert again.constraint.tools == first.constraint.tools
         assert (again.constraint.param is None) == (first.constraint.param is None)
 
 

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from admission.errors import Reason, Refusal
+from admission.errors import Reason
 from compile_tier.decode.guard import Guard
 from compile_tier.decode.loader import Loader
 from compile_tier.decode.pacing import Pacing
 from compile_tier.decode.sequence import Sequence
 from compile_tier.handle import Handle, write_program
 from compile_tier.plan import Form, Path, Program
-from compile_tier.spec import Kind
+from compile_tier.spec import Caller, Kind
 from tests.compile_tier.tiny import ALICE, BOB, EOS
 
 LARK = Form(Kind.LARK, "start: /(ac|bc){1,3}/")
@@ -34,8 +34,8 @@ def loaded(request, engines):
     return engines.load_xgrammar(engines.compile_cold(LARK))
 
 
-def sequence(guard, matcher, file="file", stops=(EOS,), caller=ALICE):
-    return Sequence(file, Handle(file, Path.ARTIFACT, caller, mask_seconds=0.05), matcher, stops, guard)
+def sequence(guard, matcher, file="file", stops=(EOS,), caller=ALICE, open_ended=False, narrowed=False):
+    return Sequence(file, Handle(file, Path.ARTIFACT, open_ended, False, caller, 0.05), matcher, stops, guard, narrowed)
 
 
 def allowed(row):
@@ -78,13 +78,56 @@ def test_an_overrun_fails_its_grammar_once_and_never_touches_another_row(guard):
     fill_all(guard, sequences)
     assert [each.failure and each.failure.reason for each in sequences] == [None, *[Reason.MASK_OVERRUN] * 2, None]
     assert list(guard.bitmask[:4, 0]) == [1, -1, -1, 3]
-    assert (twin.fills, guard.still_running()) == (0, 1)
+    assert (twin.fills, guard.still_running(ALICE.tenant)) == (0, 1)
 
     fill_all(guard, [sequences[0], sequences[3]])  # an innocent now has the row that the abandoned fill will write
     released.set()
-    while guard.still_running():
+    while guard.still_running(ALICE.tenant):
         time.sleep(0.001)
     assert list(guard.bitmask[:2, 0]) == [1, 3]
+
+
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+def test_an_overrun_spares_another_tenant_on_the_same_grammar(guard):
+    sequences = [sequence(guard, Fake(1, lambda: burn(0.3))), sequence(guard, Fake(2), caller=BOB)]
+    fill_all(guard, sequences)
+    assert [bool(each.failure) for each in sequences] == [True, False]
+
+
+def test_slow_masks_within_the_budget_cannot_add_up_in_one_step(engines):
+    guard, samples = Guard(engines.bitmask(65)), [Fake(1, lambda: burn(0.04)) for _ in range(64)]
+    sequences = [*(sequence(guard, each) for each in samples), sequence(guard, Fake(2), "cheap")]
+    fill_all(guard, sequences)
+    assert 5 < sum(each.fills for each in samples) < 32
+    assert [bool(each.failure) for each in sequences[-2:]] == [True, False]
+    guard.close()
+
+
+def test_abandoned_fills_do_not_pile_up_and_bar_only_their_tenants_own_rules(guard):
+    released = threading.Event()
+
+    def hang():
+        burn(0.06)
+        released.wait()
+
+    hanging = [Fake(1, hang) for _ in range(6)]
+    sequences = [sequence(guard, each, f"file{index}", open_ended=True) for index, each in enumerate(hanging)]
+    sequences += [sequence(guard, Fake(2)), sequence(guard, Fake(3), caller=BOB, open_ended=True)]
+    fill_all(guard, sequences)
+    released.set()
+    assert [each.fills for each in hanging] == [1, 1, 1, 1, 0, 0]
+    assert [each.failure and each.failure.reason for each in sequences[4:]] == [Reason.OVER_SHARE] * 2 + [None] * 2
+
+
+def test_a_token_forced_by_sampling_options_is_refused_before_it_is_sent(guard, loaded):
+    each = sequence(guard, loaded([EOS]), narrowed=True)
+    assert not each.accept_tokens("", [C])
+    assert each.accept_tokens("", [A])
 
 
 def test_a_fill_that_is_slow_but_burns_no_cpu_fails_nobody(guard):
@@ -151,17 +194,39 @@ def test_only_a_connection_whose_masks_stay_dear_sits_out_steps(guard):
     assert 90 < ran < 115
 
 
-def test_new_rules_wait_while_abandoned_fills_run_but_other_grammars_load(engines, tmp_path):
-    abandoned = 2
-    loader = Loader(engines, tmp_path, 1 << 20, lambda: abandoned)
+def test_neither_samples_nor_new_connections_multiply_the_allowance(guard):
+    pacing, samples = Pacing(), [sequence(guard, None, f"sample{index}") for index in range(128)]
+    for each in samples:
+        each.cpu_s = 0.00045
+    pacing.observe(samples, 0)
+    assert len(pacing.held) > 32
 
-    def load(open_ended):
-        file, _ = write_program(tmp_path, "key", Program(Path.SOURCE, LARK, b"", 1, 0, 0, open_ended))
-        return loader.load(Handle(file, Path.SOURCE, ALICE, 0.05)).result()
+    pacing = Pacing()
+    for step in range(20):
+        fresh = sequence(guard, None, f"request{step}", caller=Caller("alice", connection=str(step)))
+        fresh.cpu_s = 0.02
+        pacing.observe([fresh], step)
+    assert "request19" in pacing.held
 
-    assert load(open_ended=False) is load(open_ended=False)
-    with pytest.raises(Refusal, match="overran"):
-        load(open_ended=True)
-    abandoned = 1
-    assert load(open_ended=True)
+
+def test_slow_loads_delay_no_quick_one_and_no_other_tenants(engines, tmp_path):
+    released = threading.Event()
+
+    class Stalling:
+        def load(self, program):
+            return released.wait() if program.compile_ms else engines.load(program)
+
+    loader = Loader(Stalling(), tmp_path, 1 << 20)
+
+    def load(key, caller, slow, stalls):
+        file, _ = write_program(tmp_path, key, Program(Path.SOURCE, LARK, b"", 1, stalls, 0))
+        return loader.load(Handle(file, Path.SOURCE, False, slow, caller, 0.05))
+
+    stalled = [load(str(index), ALICE, slow=True, stalls=1) for index in range(20)]
+    try:
+        assert load("quick", ALICE, False, 0).result(60) is load("quick", ALICE, False, 0).result(60)
+        assert load("other", BOB, True, 0).result(60)
+    finally:
+        released.set()
+    assert all(each.result(60) for each in stalled)
     loader.close()

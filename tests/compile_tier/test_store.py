@@ -8,7 +8,7 @@ from compile_tier.handle import read_program
 from compile_tier.plan import Path
 from compile_tier.planner import Order
 from compile_tier.store import Store
-from tests.compile_tier.tiny import ALICE, sealed, spec
+from tests.compile_tier.tiny import ALICE, BOB, sealed, spec
 
 
 class Replica:
@@ -26,8 +26,8 @@ class Replica:
     async def preload(self, handle):
         self.preloaded.append(handle.path)
 
-    def hold(self, source, settle=False):
-        return self.store.hold(spec(source).key(), Order(spec(source), ALICE, settle))
+    def hold(self, source, settle=False, caller=ALICE):
+        return self.store.hold(spec(source).key(), Order(spec(source), caller, settle))
 
     async def use(self, source, settle=False):
         async with self.hold(source, settle) as handle:
@@ -65,10 +65,13 @@ async def test_a_flood_deletes_files_but_never_one_in_use(replica):
         assert len(list(replica.folder.iterdir())) == 40_000 // (4096 + 1024)
 
 
-async def test_a_store_full_of_running_requests_refuses_and_recovers(replica):
+async def test_one_tenant_cannot_pin_the_whole_store_and_a_full_one_recovers(replica):
     async with AsyncExitStack() as stack:
-        for index in range(7):
+        for index in range(6):
             await stack.enter_async_context(replica.hold(str(index)))
+        with pytest.raises(Refusal, match="Your open requests"):
+            await replica.use("too many")
+        await stack.enter_async_context(replica.hold("another's", caller=BOB))
         with pytest.raises(Refusal, match="full"):
             await replica.use("one more")
         assert len(list(replica.folder.iterdir())) == 7

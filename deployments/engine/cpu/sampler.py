@@ -32,8 +32,6 @@ class Sampler:
     def add(self, sequence: Sequence) -> None:
         params = copy.copy(sequence.params)
         params.repetition_penalty = float(np.clip(params.repetition_penalty, *PENALTY_RANGE))
-        if params.seed is not None:
-            params.seed = (params.seed + 2**63) % 2**64 - 2**63
         # The frontend checks bad words against the tokenizer, which may know more tokens than the model.
         words = params.bad_words_token_ids or ()
         params._bad_words_token_ids = [word for word in words if word[-1] < self._vocab_size]

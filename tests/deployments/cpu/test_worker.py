@@ -143,7 +143,7 @@ def test_extreme_values_do_not_stop_the_engine(engine: Any) -> None:
         engine,
         params(**random, regex="[a-z ]+", repetition_penalty=1e-320),
         params(**random, regex="[a-z ]+", repetition_penalty=1e300),
-        params(**random, seed=2**64 - 1, top_k=2**40),
+        params(**random, seed=2**63 - 1, top_k=2**40),
         params(**random, logit_bias={5: math.nan, 6: math.inf, 7: 1e300, 8: -math.inf}),
         params(**random, allowed_token_ids=list(range(9, 3000)), logit_bias=dict.fromkeys(range(2000), 1.0)),
         params(**random, allowed_token_ids=[END], min_tokens=3),

@@ -103,6 +103,12 @@ def test_vllms_other_routes_are_closed(server, path):
     assert refusal(server.http.post(path, json={})) == (404, "not_found", None)
 
 
+def test_logprobs_that_would_hold_up_the_replica_are_refused_by_name(server):
+    fields = {"logprobs": True, "top_logprobs": 20, "n": 128, "max_tokens": 20}
+    assert refusal(chat(server, **fields)) == (400, "limit_exceeded", "top_logprobs")
+    assert chat(server, **fields | {"n": 2}).status_code == 200
+
+
 def test_every_route_with_a_body_needs_a_key(server):
     for route in Route:
         reply = server.http.post(route, json=base_body(route), headers={"authorization": "Bearer nobody"})

@@ -105,6 +105,19 @@ def test_a_tenant_at_its_cap_gets_a_429_and_a_disconnect_frees_its_slot_and_sequ
     eventually(lambda: server.metric("grammargate_load") == server.metric("vllm:num_requests_running") == 0)
 
 
+def test_a_tenant_does_not_wait_behind_anothers_backlog(server):
+    backlog = {"prompt": ["Hi"] * 8, "n": 128, "max_tokens": 150, "stream": True, "stream_interval": 1000}
+    with server.http.stream("POST", "/v1/completions", json=backlog):
+        eventually(lambda: server.metric("vllm:num_requests_waiting") > 512)
+        assert chat(server, "other", max_tokens=1).status_code == 200
+        assert server.metric("grammargate_load") > 256  # in order of arrival, only the last batch would be left
+
+
+def test_ebnf_runs_on_xgrammar_from_its_first_request(server):
+    grammar = f'root ::= word "s{salt()}"\nword ::= [a-z]+'  # llguidance's greedy lexer would swallow the "s"
+    assert [path_of(chat(server, guided_grammar=grammar, max_tokens=1)) for _ in range(2)] == ["xgrammar_artifact"] * 2
+
+
 def test_a_job_that_nobody_waits_for_is_dropped(server):
     dropped = server.metric("grammargate_kills_total", cause="dropped")
 
