@@ -26,9 +26,9 @@ class Candidate(NamedTuple):
 def llguidance_form(spec: Spec, special_texts: frozenset[str]) -> Form:
     match spec.kind:
         case Kind.JSON:
-            form = _schema(spec).llguidance
-            unchecked = tuple((each.pointer, each.keyword) for each in form.unchecked)
-            return Form(Kind.LARK, f"start: %json {json.dumps(form.schema)}", unchecked=unchecked)
+            schema = _schema(spec)
+            unchecked = tuple((each.pointer, each.keyword) for each in schema.llguidance.unchecked)
+            return Form(Kind.LARK, f"start: {schema.lark}", unchecked=unchecked)
         case Kind.REGEX:
             pattern = spec.source.removeprefix("^")
             if pattern.endswith("$") and not pattern.endswith("\\$"):

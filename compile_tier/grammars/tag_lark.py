@@ -1,7 +1,7 @@
 """Writes a structural tag in llguidance's Lark, so that new tools start as fast as new schemas.
 
 llguidance's lexer is greedy, so free text is only safe as a tag's outermost format. Other tags, like those
-that name tokens or write XML, are left to XGrammar.
+that name tokens or write XML, are left to XGrammar. Each `json_schema` must already be the body of a rule.
 """
 
 import json
@@ -26,7 +26,7 @@ class LarkWriter:
             case "const_string":
                 return self._literal(node["value"])
             case "json_schema" if is_json(node) and not node["excludes"] and not node["any_order"]:
-                return self._rule(f"%json {json.dumps(node['json_schema'])}")
+                return self._rule(node["json_schema"])
             case "sequence" | "or" if node["elements"]:
                 joint = " | " if node["type"] == "or" else " "
                 return self._rule(joint.join(map(self._format, node["elements"])))

@@ -34,7 +34,7 @@ class StructuralTag:
 
     def for_llguidance(self, special_texts: frozenset[str]) -> Form:
         for each, schema in self._embedded:
-            each.node["json_schema"] = schema.llguidance.schema
+            each.node["json_schema"] = schema.lark
         lark = LarkWriter(special_texts).write(self._root)
         return Form(Kind.LARK, lark, unchecked=self._unchecked(lambda schema: schema.llguidance))
 

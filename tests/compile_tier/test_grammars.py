@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from admission.errors import Reason, Refusal
+from admission.request import Whitespace
 from compile_tier.checks import check_tag
 from compile_tier.grammars import workbench
 from compile_tier.grammars.regexes import nests_repeats
@@ -154,3 +155,13 @@ def test_the_finish_check_finds_each_value_of_a_tag():
     source = tagged(**TRIGGERED)
     assert check_tag(source, f'{CALL} <f>{{"b": "<f>1"}}</f>') is None
     assert check_tag(source, f'{CALL} <f2>{{"a": 1}}</f>').pointer == "/a"
+
+
+@pytest.mark.parametrize(
+    ("source", "kind", "around"),
+    [(json.dumps(FLAG["json_schema"]), Kind.JSON, "%s"), (tagged(**tag()), Kind.TAG, "<f>%s</f>")],
+)
+def test_free_whitespace_is_allowed_in_every_gap_and_bounded(build, allows, source, kind, around):
+    texts = [around % each for each in ('{\n  "a" : true\n}', '{"a":true}', "{" + " " * 9 + '"a": true}')]
+    for program in build(source, kind, whitespace=Whitespace.FREE):
+        assert allows(program, texts) == [True, True, False]
