@@ -14,7 +14,7 @@ import httpx
 import yaml
 
 from benchmarks import costly
-from benchmarks.cluster_load import CHAT, HANG_S, MODELS, ask, body, headers, salt, tagged
+from benchmarks.cluster_load import CHAT, HANG_S, MODELS, body, headers, salt, tagged
 from benchmarks.cluster_nodes import CLUSTER, until
 from benchmarks.cluster_site import URL
 from benchmarks.servers import BIN
@@ -58,7 +58,9 @@ def live_changes(site, load):
         grown = until(lambda: site.whole(3))
         until(lambda: all(_status(site, "small", n=3) == 400 for _ in range(20)))
         _resize(site, 1, 1)
-        return {"1 to 3 s": grown, "3 to 1 s": until(site.whole)}
+        shrunk = until(site.whole)
+        until(lambda: _at_rest(site))
+        return {"1 to 3 s": grown, "3 to 1 s": shrunk}
 
 
 def bad_change(site, load):
@@ -92,20 +94,17 @@ def autoscaling(site, load):
         fields = {f"f{number}_{index}": {"type": "string", "maxLength": 8} for index in range(4)}
         return {"structured_outputs": {"json": {"type": "object", "properties": fields}}}
 
-    def at_rest():
-        return site.whole() and len(site.actors("compile")) == 1
-
     _resize(site, 1, 3)
     most, end = 0, time.monotonic() + 30
     with _flood(site, "hog", costly.long_regex):
         while time.monotonic() < end:
             most = max(most, len(site.actors("compile")))
             time.sleep(0.5)
-    until(at_rest)
+    until(lambda: _at_rest(site))
     with _flood(site, "app", ordinary):
         started = until(lambda: len(site.actors("compile")) > 1, 60)
         serving = started + until(lambda: len(site.replicas().get("compile", ())) > 1)
-    shrunk = until(at_rest)
+    shrunk = until(lambda: _at_rest(site))
     _resize(site, 1, 1)
     assert most < 3, "one tenant's costly grammars drove the pool to its maximum"
     return {"most actors for costly grammars": most, "started s": started, "serving s": serving, "back s": shrunk}
@@ -153,24 +152,13 @@ def cut_off_cpu_node(site, load):
 
 
 def redeploy(site, load):
-    """A change to the builder's arguments replaces every replica. Only model `a` may use a spare GPU for that."""
+    """A change to the builder's arguments replaces every replica, while a stream is open."""
     old = set().union(*site.replicas().values())
     site.args["models"][0]["target_sequences"] = 100
-    site.config["applications"][0]["deployments"].append({"name": "model-a", "max_surge_percent": 100})
-    stopped = threading.Event()
-
-    def stream_until_turned_away():
-        while (outcome := ask(site.http, "b", tokens=2000)) == "ok" and not stopped.is_set():
-            pass
-        return outcome
-
-    with ThreadPoolExecutor() as caller:
-        last = caller.submit(stream_until_turned_away)
-        try:
-            measured = _fault(site, load, site.deploy, gone=old)
-        finally:
-            stopped.set()
-    assert last.result() == "503", last.result()
+    with site.http.stream("POST", CHAT, json=_ENDLESS) as stream, ThreadPoolExecutor() as reader:
+        text = reader.submit(stream.read)
+        measured = _fault(site, load, site.deploy, gone=old)
+        assert text.result().endswith(b"data: [DONE]\n\n") and b'"finish_reason":"length"' in text.result()
     assert all(failure.endswith("503") for failure in measured["failed"]), measured
     return measured
 
@@ -214,6 +202,11 @@ def kill_head(site, load):
 
 def _status(site, tenant, **more):
     return site.http.post(CHAT, json=body(max_tokens=1, **more), headers=headers(tenant)).status_code
+
+
+def _at_rest(site):
+    """An actor that has stopped answering may still be a process, which a later step must not pick."""
+    return site.whole() and len(site.actors("compile")) == 1
 
 
 def _resize(site, least, most):

@@ -21,9 +21,10 @@ applications:
       ingress_replicas: 2
       cache: {shards: 2}
       cpu_node_labels: {grammargate/tier: cpu}
-    # A change below restarts nothing. Each block replaces its counterpart in `args` whole.
+    # A change to a `user_config` or `autoscaling_config` restarts nothing. Each replaces its counterpart in `args` whole.
     deployments:
       - name: ingress
+        max_replicas_per_node: 1 # Serve only tries to spread them
         user_config:
           limits: {max_concurrent_requests: 1024}
           tenants:
