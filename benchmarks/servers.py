@@ -111,7 +111,7 @@ class Server:
 
 
 _ROLES = {
-    "EngineCore": "engine",
+    "VLLM::": "engine",
     ":ingress": "ingress",
     ":model": "frontend",
     "vllm serve": "frontend",

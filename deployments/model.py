@@ -1,5 +1,6 @@
 """The model replica: vLLM and its own routes, with grammars that were compiled elsewhere."""
 
+import gc
 import os
 
 import ray
@@ -23,8 +24,11 @@ class ModelReplica:
         for name, value in (_QUIET | {"VLLM_HOST_IP": ray.util.get_node_ip_address()}).items():
             os.environ.setdefault(name, value)
         os.environ.pop("OMP_NUM_THREADS", None)  # Ray's, set to the replica's logical CPUs
+        gc.disable()  # importing vLLM makes millions of objects and no garbage
         from deployments.engine.frontend import Frontend  # only now: vLLM reads its environment on import
 
+        gc.freeze()
+        gc.enable()
         self._scratch = Scratch()
         self._member = Member(calls.MODEL)
         self._frontend = Frontend()

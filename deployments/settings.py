@@ -51,8 +51,8 @@ class ModelSettings(BaseModel):
     """The decoding sequences per replica that the autoscaler aims at."""
     max_sequences: Count = 4096
     """Running and queued in one replica, past which requests get a 503."""
-    chunks_per_second: Count = 3000
-    """Past this many streamed tokens a second, a replica sends several tokens in each chunk."""
+    max_chunk_tokens: Count = 8
+    """The most tokens that a replica whose CPU is busy holds back to send in one chunk."""
     store_bytes: Size = ByteSize(256 * MIB)
     """Programs that one replica holds as files in shared memory."""
     engine_bytes: Size = ByteSize(512 * MIB)

@@ -64,6 +64,7 @@ def _work(module: ModuleType, sock: socket.socket, niceness: int) -> NoReturn:
     code = 0
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        gc.enable()
         os.nice(niceness)
         if niceness >= IDLE:  # unlike a nice process, it gives up its core the moment that another wakes
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
@@ -95,6 +96,7 @@ def _work(module: ModuleType, sock: socket.socket, niceness: int) -> NoReturn:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the owner ends it, by closing the socket
+    gc.disable()  # for a quicker import; each worker turns it on
     try:
         _serve(importlib.import_module(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])))
     except (EOFError, ConnectionError):

@@ -1,5 +1,6 @@
 """`grammargate serve`: the whole application on this machine."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -104,6 +105,7 @@ def _assign(data: dict[str, Any], assignment: str) -> None:
 def _parse(command_lines: list[list[str]]) -> list[Flags]:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.disable()
     from deployments.engine.arguments import parse
 
     return [parse(line) for line in command_lines]

@@ -12,6 +12,7 @@ import msgspec
 import orjson
 import vllm
 from prometheus_client import generate_latest
+from starlette.middleware.cors import CORSMiddleware
 from vllm import envs
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.common.cli_args import init_parser_plugin
@@ -41,7 +42,7 @@ class Frontend:
 
     async def start(self, flags: bytes, settings: ModelSettings, folder: Path, member: Member) -> None:
         args = pickle.loads(flags)
-        self._member, self._traffic = member, Traffic(settings.max_sequences, settings.chunks_per_second)
+        self._member, self._traffic = member, Traffic(settings.max_sequences, settings.max_chunk_tokens)
         seam = Seam(str(folder), int(settings.engine_bytes))
         seam.export()
         hooks.install()
@@ -60,6 +61,7 @@ class Frontend:
         if "generate" not in tasks:
             raise ValueError(f"{args.model} does not generate text, which is all that grammargate serves.")
         self._app = build_app(args, tasks, engine.model_config)
+        self._app.user_middleware = [each for each in self._app.user_middleware if each.cls is not CORSMiddleware]
         await init_app_state(engine, self._app.state, args, tasks)
         self._app.state.server = SimpleNamespace(should_exit=False)  # vLLM's handler for a dead engine sets this
         await self._resources.enter_async_context(self._app.router.lifespan_context(self._app))

@@ -42,8 +42,9 @@ class Generation:
         params = copy.copy(sampling_params)
         params.extra_args = {**(params.extra_args or {}), CALLER: msgspec.structs.astuple(forward.caller)}
         deltas = params.output_kind is RequestOutputKind.DELTA
+        # Tool parsers are only sound token by token.
         if deltas and params.stream_interval is None and not forward.admitted.constraint.tools:
-            params.stream_interval = traffic.stream_interval()  # tool parsers are only sound token by token
+            params.stream_interval = traffic.stream_interval(forward.caller.tenant)
         if asked.spec and exchange.parser is None:
             options["reasoning_ended"] = True  # on a route that parses no reasoning, all the text is constrained
         checked = asked.demand.content or asked.demand.binds_tools
@@ -60,8 +61,6 @@ class Generation:
                     if params.num_logprobs is not None or params.prompt_logprobs is not None:
                         _count_logprobs(exchange, output)
                     for choice in output.outputs:
-                        if deltas:
-                            traffic.streamed_tokens += len(choice.token_ids)
                         if checked and (deltas or choice.finish_reason):
                             parts[choice.index].append((choice.text, choice.token_ids))
                         if choice.finish_reason == "error" and handle:

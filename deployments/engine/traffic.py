@@ -8,19 +8,25 @@ from contextlib import contextmanager
 
 from admission.errors import Reason, Refusal
 
-_MAX_INTERVAL = 8
 _WINDOW_S = 0.25
+_IDLE, _BUSY = 0.2, 0.4  # of a core, used by the event loop
+_SEQUENCES_PER_TOKEN = 8  # so a tenant with few streams gets every token at once, whatever others do
 
 
 class Traffic:
     """Counts only requests whose grammar is ready, so those that wait for a compile use up nothing."""
 
-    def __init__(self, max_sequences: int, chunks_per_second: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(
+        self,
+        max_sequences: int,
+        max_chunk_tokens: int,
+        clock: Callable[[], float] = time.monotonic,
+        cpu_clock: Callable[[], float] = time.thread_time,
+    ) -> None:
         self.by_tenant: Counter[str] = Counter()
-        self.streamed_tokens = 0
-        self._max_sequences, self._chunks_per_second = max_sequences, chunks_per_second
-        self._since, self._interval = clock(), 1
+        self._max_sequences, self._max_chunk_tokens = max_sequences, max_chunk_tokens
+        self._clock, self._cpu_clock = clock, cpu_clock
+        self._since, self._cpu_s, self._interval = clock(), cpu_clock(), 1
 
     @contextmanager
     def decoding(self, tenant: str, sequences: int) -> Iterator[None]:
@@ -36,10 +42,13 @@ class Traffic:
             if not self.by_tenant[tenant]:
                 del self.by_tenant[tenant]
 
-    def stream_interval(self) -> int:
+    def stream_interval(self, tenant: str) -> int:
         """Tokens to a chunk. A chunk costs the frontend far more than a token; the first and last never wait."""
         if (elapsed := self._clock() - self._since) > _WINDOW_S:
-            wanted = math.ceil(self.streamed_tokens / elapsed / self._chunks_per_second)
-            self._interval = min(max(wanted, 1), _MAX_INTERVAL)
-            self._since, self.streamed_tokens = self._since + elapsed, 0
-        return self._interval
+            used = self._cpu_clock() - self._cpu_s
+            if used > _BUSY * elapsed:
+                self._interval = min(2 * self._interval, self._max_chunk_tokens)
+            elif used < _IDLE * elapsed:
+                self._interval = max(self._interval - int(elapsed / _WINDOW_S), 1)
+            self._since, self._cpu_s = self._since + elapsed, self._cpu_s + used
+        return min(self._interval, math.ceil((self.by_tenant[tenant] + 1) / _SEQUENCES_PER_TOKEN))

@@ -5,6 +5,7 @@ import math
 import re
 import secrets
 from collections.abc import AsyncGenerator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from admission.admit import admit
@@ -104,6 +105,7 @@ def request_id(headers: Mapping[str, str]) -> str:
     return given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(12)
 
 
+@lru_cache
 def is_loopback(host: str | None) -> bool:
     if host is None or host == "localhost":
         return True
