@@ -24,16 +24,19 @@ class Neighbour(NamedTuple):
     kinds: list  # each is sent from `connections` of its own
     connections: int = 2
     tokens: int = 32
-    key: str = "neighbour"
+    greedy: bool = True  # one request in three has temperature 0, and so also waits for XGrammar
+    own_key: bool = True
 
 
 NEIGHBOURS = {
     "Slow to parse": Neighbour([costly.SLOW_TO_PARSE]),
     "Slow to compile": Neighbour([costly.SLOW_TO_COMPILE]),
     "Slow to mask": Neighbour([costly.SLOW_TO_MASK]),
-    "All new, 32 connections": Neighbour([costly.ORDINARY], connections=32),
+    "All new, 32 connections": Neighbour([costly.ORDINARY], connections=32, greedy=False),
     "Every kind at once": Neighbour([*_EVERY_KIND, {"delayed": costly.delayed_ambiguity}], tokens=500),
-    "Every kind, on one key": Neighbour([*_EVERY_KIND, {"delayed": costly.delayed_ambiguity}], tokens=500, key="good"),
+    "Every kind, on one key": Neighbour(
+        [*_EVERY_KIND, {"delayed": costly.delayed_ambiguity}], tokens=500, own_key=False
+    ),
 }
 
 
@@ -44,17 +47,17 @@ class Outcome(NamedTuple):
     neighbour: Counter
 
 
-async def measure(server, neighbour, seconds):
+async def measure(server, neighbour, seconds, key="good"):
     turns = itertools.count()
 
     async def bother(cases):
-        async with client(server, neighbour.key) as ask:
+        async with client(server, key if neighbour.own_key else "good") as ask:
             cycle = itertools.cycle(cases.values())
 
             async def call():
-                # At temperature 0 a request waits for XGrammar too, which is the dearest way to ask.
                 salt = next(_salts)
-                result = await ask(chat(next(cycle)(salt), neighbour.tokens, temperature=salt % 3 and 1))
+                temperature = 0 if neighbour.greedy and salt % 3 == 0 else 1
+                result = await ask(chat(next(cycle)(salt), neighbour.tokens, temperature=temperature))
                 statuses[result.status] += 1
                 if result.status == 429:  # far sooner than Retry-After asks
                     await asyncio.sleep(0.05)
@@ -84,7 +87,8 @@ async def measure(server, neighbour, seconds):
 
 def outcomes(kind, model, names, seconds):
     """The quiet outcome and each neighbour's. Stock's default may never recover, so it is started anew each time."""
-    flags = [*PACED, *TOOLS, *NAMED, "--async-scheduling", "--api-key", "good", "neighbour"]
+    keys = {name: f"neighbour{index}" for index, name in enumerate(names)}  # so that each starts with no debts
+    flags = [*PACED, *TOOLS, *NAMED, "--async-scheduling", "--api-key", "good", *keys.values()]
     found = {}
     for batch in [[name] for name in names] if kind == "stock" else [names]:
         with running(kind, model, *flags, key="good") as server:
@@ -92,7 +96,7 @@ def outcomes(kind, model, names, seconds):
             if not found:
                 found["None"] = asyncio.run(measure(server, Neighbour([]), seconds))
             for name in batch:
-                found[name] = asyncio.run(measure(server, NEIGHBOURS[name], seconds))
+                found[name] = asyncio.run(measure(server, NEIGHBOURS[name], seconds, keys[name]))
     return found
 
 

@@ -38,10 +38,15 @@ async def measure(server, bodies, times, seconds):
         await asyncio.sleep(seconds)
         steps = np.loadtxt(times, ndmin=2)
     await asyncio.to_thread(server.wait_until_idle)
-    full = 1e3 * steps[steps[:, 0] >= 0.9 * _BATCH, 1]
+    full = 1e3 * steps[steps[:, 0] >= 0.9 * _BATCH, 1:]
     artifacts = np.mean([each.path == "xgrammar_artifact" for each in results])
     failed = np.mean([each.status != 200 for each in results])
-    return [len(full), percentile(full, 50), percentile(full, 99), f"{failed:.1%}", f"{artifacts:.0%}"]
+    return [
+        len(full),
+        *(percentile(each, rank) for each in full.T for rank in (50, 99)),
+        f"{failed:.1%}",
+        f"{artifacts:.0%}" if artifacts else "",
+    ]
 
 
 def main():
@@ -64,7 +69,7 @@ def main():
         for server in servers.values():  # every server is timed on the schemas that all of them take
             bodies = asyncio.run(served(server, bodies))
         rows = [[kind, *asyncio.run(measure(each, bodies, times, args.seconds))] for kind, each in servers.items()]
-    columns = ["Steps", "p50, ms", "p99, ms", "Requests that failed", "On artifacts"]
+    columns = ["Steps", "Wait p50, ms", "p99", "CPU p50, ms", "p99", "Requests that failed", "On artifacts"]
     print_table([f"{len(bodies)} schemas, {args.vocabulary}", *columns], rows)
 
 

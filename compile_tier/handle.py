@@ -17,7 +17,7 @@ class Handle(Struct, frozen=True, array_like=True):
     file: str
     path: Path
     open_ended: bool
-    slow_to_load: bool
+    load_ms: float
     caller: Caller
     mask_seconds: float
 

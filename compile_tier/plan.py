@@ -44,8 +44,9 @@ class Program(Struct, frozen=True):
     open_ended: bool = False  # the caller wrote rules, so no trial can bound its masks' cost
 
     @property
-    def slow_to_load(self) -> bool:
-        return self.memory_bytes > MIB if self.path is Path.ARTIFACT else self.compile_ms > 20
+    def load_ms(self) -> float:
+        """An estimate."""
+        return 20 * self.memory_bytes / MIB if self.path is Path.ARTIFACT else self.compile_ms
 
 
 class Plan(Struct, frozen=True):

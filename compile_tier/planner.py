@@ -16,6 +16,7 @@ LANES = (
     Lane(cpu_s=1.0, workers=1, niceness=19, queue=64),
     Lane(cpu_s=math.inf, workers=1, niceness=19, queue=16),
 )
+_LARGE_SOURCE = 32_000  # characters, past which a job would often be killed in the first lane
 _UPGRADE_S = 1.0  # what XGrammar may spend on a grammar that llguidance already serves
 
 
@@ -81,7 +82,8 @@ class Planner:
         return sum(1 if shares.sends_costly_jobs(tenant) else jobs for tenant, jobs in self.pool.open_jobs.items())
 
     async def _llguidance(self, order: Order) -> Program | Refusal:
-        return await self._build(order, Path.LLGUIDANCE, (order.spec,), order.spec.budget.compile_seconds, 0)
+        lane = int(len(order.spec.source) > _LARGE_SOURCE)
+        return await self._build(order, Path.LLGUIDANCE, (order.spec,), order.spec.budget.compile_seconds, lane)
 
     async def _xgrammar(self, order: Order, only_engine: bool) -> Program | Refusal:
         cpu_s = min(order.spec.budget.compile_seconds, math.inf if only_engine else _UPGRADE_S)

@@ -11,6 +11,7 @@ from compile_tier.handle import Handle, read_program
 from compile_tier.turns import SharedThreads
 
 _THREADS = 8
+_BRIEF_MS, _SLOW_MS = 8, 20
 _SLOW_NICENESS = 10  # on Linux, each thread has its own
 
 
@@ -32,9 +33,13 @@ class Loader:
                 ready.set_result(loaded)
                 return ready
             if handle.file not in self._loading:
-                threads = self._slow if handle.slow_to_load else self._quick
+                threads = self._slow if handle.load_ms > _SLOW_MS else self._quick
                 self._loading[handle.file] = threads.submit(handle.caller, lambda: self._load(handle))
             return self._loading[handle.file]
+
+    def is_brief(self, handle: Handle) -> bool:
+        """Whether its load will be over within a forward pass, so that the prompt need not wait for it."""
+        return handle.load_ms < _BRIEF_MS and len(self._loading) <= 1
 
     def close(self) -> None:
         for executor in self._executors:

@@ -11,6 +11,7 @@ _FURTHER_S = 0.0001  # for each of its others, as with `n`
 _BURST_S = 0.025  # what a connection can save up
 _TENANT_BURST_STEPS = 250  # how far ahead a tenant's connections together can spend
 _SHARED_S = 0.001  # what all sequences that are past their allowance get together, each step
+_HIDDEN_S = 0.003  # a longer mask does not hide behind the forward pass, and waits for the square of its length
 _CONNECTIONS_KEPT = 4096
 
 
@@ -32,7 +33,8 @@ class Pacing:
                 seen.add(caller)
                 spent = self._spent.pop(caller, 0.0) + excess
                 if excess > 0 and spent > (burst := self._charge(caller, excess, step)):
-                    self._free_step = max(self._free_step, step) + min(spent - burst, excess) / _SHARED_S
+                    steps = min(spent - burst, excess) / _SHARED_S * max(excess / _HIDDEN_S, 1)
+                    self._free_step = max(self._free_step, step) + steps
                     self.held[sequence.request_id] = int(self._free_step)
                 if spent > 0:
                     self._spent[caller] = min(spent, _BURST_S)

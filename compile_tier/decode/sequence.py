@@ -1,6 +1,7 @@
 """One sequence's grammar, as the engine's scheduler sees it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache
 from typing import TYPE_CHECKING
 
 from admission.errors import Refusal
@@ -26,15 +27,24 @@ class Sequence:
     )  # fmt: skip
 
     def __init__(
-        self, request_id: str, handle: Handle, matcher: Matcher, stops: Collection[int], guard: "Guard", narrowed: bool
+        self,
+        request_id: str,
+        handle: Handle,
+        matcher: Callable[[], Matcher],
+        stops: Collection[int],
+        guard: "Guard",
+        narrowed: bool,
     ) -> None:
-        """`narrowed`: sampling options may rule out all that a mask allows, so each token is checked at once."""
+        """`matcher` is called at the first mask, and may wait for a load.
+
+        `narrowed`: sampling options may rule out all that a mask allows, so each token is checked at once.
+        """
         self._narrowed = narrowed
         self.request_id, self.handle = request_id, handle
         self.failure: Refusal | None = None
         self.cpu_s = 0.0  # of its last replay
         self.rows: list[int] = []  # of the bitmask, which its next replay fills
-        self._matcher, self._stops, self._guard = matcher, frozenset(stops), guard
+        self._matcher, self._stops, self._guard = cache(matcher), frozenset(stops), guard
         self._notes: list[int | None] = []  # a token to accept, minus a count to roll back, or None for a fill
         self._rejected = 0  # noted tokens, from the first that the matcher would not take
         self._terminated = False
@@ -74,9 +84,10 @@ class Sequence:
 
     def replay(self, bitmask: Bitmask, tokens: list[int] | None) -> list[int]:
         """Brings the matcher up to date. With `tokens`, also returns the prefix of them that it would take."""
-        matcher, notes, rows = self._matcher, self._notes, iter(self.rows)
+        notes, rows = self._notes, iter(self.rows)
         self._notes = []
         try:
+            matcher = self._matcher()
             for note in notes:
                 if note is None:
                     if self._rejected:
@@ -92,7 +103,9 @@ class Sequence:
                     self._rejected += 1
             self.rows = []
             if tokens is not None:
-                return [] if self._rejected else self._try(tokens)
+                return [] if self._rejected else self._try(matcher, tokens)
+        except Refusal as refusal:
+            self.failure = refusal
         except EngineError as error:
             self.failure = overrun(f"the engine gave up ({str(error).partition(chr(10))[0][:200]})")
         except Exception as error:  # one sequence's native fault must not end the engine
@@ -101,15 +114,15 @@ class Sequence:
             self.failure = no_token_allowed()
         return []
 
-    def _try(self, tokens: list[int]) -> list[int]:
+    def _try(self, matcher: Matcher, tokens: list[int]) -> list[int]:
         taken, stopped = 0, False
         for token in tokens:
             if token in self._stops:
-                stopped = self._matcher.complete()
+                stopped = matcher.complete()
                 break
-            if token < 0 or not self._matcher.accept(token):
+            if token < 0 or not matcher.accept(token):
                 break
             taken += 1
         if taken:
-            self._matcher.rollback(taken)
+            matcher.rollback(taken)
         return tokens[: taken + stopped]

@@ -53,7 +53,9 @@ class Frontend:
 
         tier = TierClient(member, msgspec.msgpack.decode(seam.vocabulary_file.read_bytes(), type=Vocabulary))
         seam.vocabulary_file.unlink()
-        self._grammars = Grammars(engine, tier, folder, settings.store_bytes, args.enable_auto_tool_choice)
+        self._grammars = Grammars(
+            engine, tier, self._traffic, folder, settings.store_bytes, args.enable_auto_tool_choice
+        )
         self._resources.callback(self._grammars.close)
         engine.generate = Generation(engine, self._grammars, self._traffic).generate
 

@@ -101,9 +101,8 @@ class Generation:
         refusal = from_engine_message(str(error)) if isinstance(error, VLLMValidationError) else None
         if refusal and asked.spec and handle:
             if refusal.reason is Reason.MASK_OVERRUN:
-                others = self._traffic.by_tenant.keys() - {handle.caller.tenant}
                 metrics.TENANT_SECONDS.labels(handle.caller.tenant, "mask").inc(handle.mask_seconds)
-                await self._grammars.condemn(asked.spec, handle, bool(others))
+                await self._grammars.condemn(asked.spec, handle)
             elif refusal.reason is Reason.UNAVAILABLE:
                 self._grammars.store.invalidate(asked.spec.key())
             return refusal

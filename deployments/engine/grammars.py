@@ -11,13 +11,15 @@ import msgspec
 from admission.errors import Refusal
 from compile_tier.finish import Demand, FinishCheck, Reply
 from compile_tier.handle import Handle, read_program
-from compile_tier.plan import Program
+from compile_tier.headroom import Headroom
+from compile_tier.plan import Program, Sealed
 from compile_tier.planner import Examination, Order
 from compile_tier.shard import Verdict
 from compile_tier.spec import Caller, Kind, Spec, grammar_kind
 from compile_tier.store import Store
 from deployments.engine.exchange import Exchange
 from deployments.engine.seam import from_engine_message
+from deployments.engine.traffic import Traffic
 from deployments.tier_client import TierClient
 
 _SUSPENSION = 100  # times the stall: so one tenant's overruns take at most 1% of the others' time
@@ -33,9 +35,12 @@ class Asked(NamedTuple):
 
 
 class Grammars:
-    def __init__(self, engine: Any, tier: TierClient, folder: Path, store_bytes: int, auto_tools: bool) -> None:
+    def __init__(
+        self, engine: Any, tier: TierClient, traffic: Traffic, folder: Path, store_bytes: int, auto_tools: bool
+    ) -> None:
+        self._traffic, self._headroom = traffic, Headroom()
         self.finish = FinishCheck(self._allows)
-        self.store = Store(folder, store_bytes, tier.resolve, self.preload)
+        self.store = Store(folder, store_bytes, self._resolve, self.preload)
         self._engine, self._tier, self._folder, self._auto_tools = engine, tier, folder, auto_tools
         self._config = engine.vllm_config.structured_outputs_config
         self.binds_reasoning: bool = self._config.enable_in_reasoning
@@ -76,16 +81,21 @@ class Grammars:
         named = [(call.name, call.arguments) for call in calls or ()]
         return Reply(content or "", named, whole)
 
-    async def condemn(self, spec: Spec, handle: Handle, others_waited: bool) -> None:
+    async def condemn(self, spec: Spec, handle: Handle) -> None:
         key, tenant = spec.key(), handle.caller.tenant
         logger.warning("grammar %s of tenant %s overran on %s", key[:16], tenant, handle.path.engine)
-        suspend_s = _SUSPENSION * handle.mask_seconds if others_waited else 0.0
+        suspend_s = _SUSPENSION * handle.mask_seconds if self._traffic.has_others(tenant) else 0.0
         await self._tier.condemn(Verdict(key, handle.path.engine, tenant), suspend_s)
         self.store.invalidate(key)
 
     def close(self) -> None:
         self.store.close()
         self.finish.close()
+
+    async def _resolve(self, order: Order) -> Sealed:
+        if self._traffic.has_others(order.caller.tenant):
+            await self._headroom.wait(order.caller.tenant)
+        return await self._tier.resolve(order)
 
     async def _allows(self, spec: Spec, caller: Caller, text: str) -> bool:
         async with self.hold(spec, caller, settle=False) as handle:

@@ -52,6 +52,8 @@ class GateScheduler(Scheduler):
         self._share_bitmask()
         manager.grammar_init = self._grammar_init
         manager.fill_bitmask_parallel_threshold = rows  # a fill only takes a note, so threads cannot help
+        if not (config.num_spec_tokens_for_verification or manager.reasoner_cls or config.model_config.is_diffusion):
+            manager.grammar_bitmask = self._ask_for_one_mask_each
         # The replica reaches these through vLLM's utility calls, which look methods up on the engine.
         EngineCore.grammargate_preload = lambda _, handle: self._preload(_read_handle(handle))
         EngineCore.grammargate_metrics = lambda _: generate_latest().decode()
@@ -110,27 +112,36 @@ class GateScheduler(Scheduler):
         """vLLM writes the rows that no grammar constrains, such as those of sequences that are reasoning."""
         self.structured_output_manager._grammar_bitmask = torch.from_numpy(self._guard.bitmask)
 
+    def _ask_for_one_mask_each(self, requests: dict[str, Any], ids: list[str], _: object) -> Any:
+        """What vLLM's method comes to with no drafts and no reasoning, without its cost for each request."""
+        for row, request_id in enumerate(ids):
+            sequence = requests[request_id].structured_output_request.grammar
+            if sequence.is_terminated():
+                self._guard.bitmask[row] = -1
+            else:
+                sequence.fill_bitmask(None, row)
+        return self._guard.bitmask[: len(ids)]
+
     def _grammar_init(self, request: Any) -> None:
         """Runs on the engine's input thread. The scheduler holds the request back until the future is done."""
         params = request.sampling_params
         handle, stops = _read_handle(params.structured_outputs.grammar), params.all_stop_token_ids
         narrowed = bool(params.allowed_token_ids or params.bad_words_token_ids or params.min_tokens)
+        load = self._loader.load(handle)
+        sequence = Sequence(request.request_id, handle, lambda: _loaded(load)(stops), stops, self._guard, narrowed)
         grammar: Future[Sequence] = Future()
-
-        def start(load: Future[Loaded]) -> None:
-            try:
-                matcher = load.result()(stops)
-                grammar.set_result(Sequence(request.request_id, handle, matcher, stops, self._guard, narrowed))
-            except Exception as error:
-                grammar.set_exception(ValueError(_load_failure(error)))
-
         request.structured_output_request.grammar = grammar
-        self._loader.load(handle).add_done_callback(start)
+        if self._loader.is_brief(handle):
+            grammar.set_result(sequence)
+        else:
+            load.add_done_callback(lambda _: grammar.set_result(sequence))
 
     def _preload(self, handle: Handle) -> Future[str | None]:
         done: Future[str | None] = Future()
         self._loader.load(handle).add_done_callback(
-            lambda load: done.set_result(_load_failure(error) if (error := load.exception()) else None)
+            lambda load: done.set_result(
+                as_engine_message(_load_failure(error)) if (error := load.exception()) else None
+            )
         )
         return done
 
@@ -143,7 +154,12 @@ def _caller_of(request: Any) -> Caller:
     return Caller(*request.sampling_params.extra_args[CALLER])
 
 
-def _load_failure(error: BaseException) -> str:
-    if not isinstance(error, Refusal):
-        error = Refusal(Reason.UNAVAILABLE, f"The engine could not load the grammar ({type(error).__name__}).")
-    return as_engine_message(error)
+def _loaded(load: Future[Loaded]) -> Loaded:
+    if error := load.exception():
+        raise _load_failure(error)
+    return load.result()
+
+
+def _load_failure(error: BaseException) -> Refusal:
+    unknown = Refusal(Reason.UNAVAILABLE, f"The engine could not load the grammar ({type(error).__name__}).")
+    return error if isinstance(error, Refusal) else unknown

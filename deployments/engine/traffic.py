@@ -42,6 +42,9 @@ class Traffic:
             if not self.by_tenant[tenant]:
                 del self.by_tenant[tenant]
 
+    def has_others(self, tenant: str) -> bool:
+        return len(self.by_tenant) > (tenant in self.by_tenant)
+
     def stream_interval(self, tenant: str) -> int:
         """Tokens to a chunk. A chunk costs the frontend far more than a token; the first and last never wait."""
         if (elapsed := self._clock() - self._since) > _WINDOW_S:

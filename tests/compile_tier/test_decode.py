@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from admission.errors import Reason
+from admission.errors import Reason, Refusal
 from compile_tier.decode.guard import Guard
 from compile_tier.decode.loader import Loader
 from compile_tier.decode.pacing import Pacing
@@ -35,7 +35,9 @@ def loaded(request, engines):
 
 
 def sequence(guard, matcher, file="file", stops=(EOS,), caller=ALICE, open_ended=False, narrowed=False):
-    return Sequence(file, Handle(file, Path.ARTIFACT, open_ended, False, caller, 0.05), matcher, stops, guard, narrowed)
+    return Sequence(
+        file, Handle(file, Path.ARTIFACT, open_ended, 0, caller, 0.05), lambda: matcher, stops, guard, narrowed
+    )
 
 
 def allowed(row):
@@ -136,6 +138,15 @@ def test_a_fill_that_is_slow_but_burns_no_cpu_fails_nobody(guard):
     assert (waiting.failure, guard.bitmask[0, 0]) == (None, 7)
 
 
+def test_a_load_that_fails_under_a_running_prompt_fails_its_sequence_with_the_cause(guard):
+    def load():
+        raise Refusal(Reason.UNAVAILABLE, "corrupt")
+
+    each = Sequence("", Handle("", Path.ARTIFACT, False, 0, ALICE, 0.05), load, [EOS], guard, False)
+    fill_all(guard, [each])
+    assert each.failure.reason is Reason.UNAVAILABLE
+
+
 def test_a_token_that_the_grammar_rejects_fails_the_sequence(guard, loaded):
     each = sequence(guard, loaded([EOS]))
     each.accept_tokens("", [C])
@@ -184,14 +195,14 @@ def test_drafts_get_the_masks_of_real_tokens_and_leave_no_trace(engines, loaded,
 
 def test_only_a_connection_whose_masks_stay_dear_sits_out_steps(guard):
     pacing, dear, cheap = Pacing(), sequence(guard, None, "dear"), sequence(guard, None, "cheap", caller=BOB)
-    dear.cpu_s, cheap.cpu_s = 0.0105, 0.0001
+    dear.cpu_s, cheap.cpu_s = 0.003, 0.0001
     ran = 0
     for step in range(1000):
         running = [cheap] if pacing.held.get("dear", 0) > step else [cheap, dear]
         ran += len(running) - 1
         pacing.observe(running, step)
         assert "cheap" not in pacing.held
-    assert 90 < ran < 115
+    assert 330 < ran < 450
 
 
 def test_neither_samples_nor_new_connections_multiply_the_allowance(guard):
@@ -220,7 +231,7 @@ def test_slow_loads_delay_no_quick_one_and_no_other_tenants(engines, tmp_path):
 
     def load(key, caller, slow, stalls):
         file, _ = write_program(tmp_path, key, Program(Path.SOURCE, LARK, b"", 1, stalls, 0))
-        return loader.load(Handle(file, Path.SOURCE, False, slow, caller, 0.05))
+        return loader.load(Handle(file, Path.SOURCE, False, 100 * slow, caller, 0.05))
 
     stalled = [load(str(index), ALICE, slow=True, stalls=1) for index in range(20)]
     try:
