@@ -24,7 +24,7 @@ from benchmarks import costly, heavy
 from benchmarks.load import NAME, NAMED, PEERS, callers, chat, client, print_table, report_schema, under
 from benchmarks.servers import BIN, PACED, QUIET, TOOLS, free_port, running, weightless_model
 
-_RUNS = 5
+_RUNS, _ENOUGH_S = 5, 3
 _SCHEMA = report_schema(0)
 _salts = itertools.count(1)
 
@@ -87,7 +87,9 @@ async def over_http(server):
                 for _ in range(2):
                     await ask(body, route)
             await asyncio.to_thread(server.wait_until_idle)
-            results = [await ask(body(next(_salts)) if callable(body) else body, route) for _ in range(_RUNS)]
+            results, end = [], time.monotonic() + _ENOUGH_S
+            while len(results) < _RUNS and time.monotonic() < end:
+                results.append(await ask(body(next(_salts)) if callable(body) else body, route))
             failed = {each.status for each in results} - {200}
             found[name] = f"status {failed.pop()}" if failed else median(each.whole_ms for each in results)
     return found

@@ -149,7 +149,7 @@ def running(kind, model, *flags, env=None, key=None, wait=True):
             if process.poll() is None:
                 family = server.processes()
                 process.send_signal(signal.SIGTERM)
-                for survivor in psutil.wait_procs(family, timeout=15)[1]:  # a stalled stock engine ignores SIGTERM
+                for survivor in psutil.wait_procs(family, timeout=8)[1]:  # a stalled stock engine ignores SIGTERM
                     with suppress(psutil.NoSuchProcess):
                         survivor.kill()
             process.wait()

@@ -18,6 +18,7 @@ kind: RayService
 metadata: {name: grammargate, namespace: grammargate}
 spec:
   rayClusterDeletionDelaySeconds: 600 # after an upgrade, for the old cluster's streams
+  excludeHeadPodFromServeSvc: true
   serveConfigV2: |
     proxy_location: EveryNode
     http_options:

@@ -1,5 +1,6 @@
 """Makes sequences whose masks are slow, though within budget, sit out steps so that others keep their speed."""
 
+import math
 from collections import OrderedDict
 
 from compile_tier import metrics
@@ -20,7 +21,6 @@ class Pacing:
         self.held: dict[str, int] = {}  # by request: the step at which it may run again
         self._spent: OrderedDict[Caller, float] = OrderedDict()  # past the allowance
         self._paid_until: dict[str, float] = {}  # by tenant: the step at which its share covers what it has spent
-        self._free_step = 0.0
 
     def observe(self, sequences: list[Sequence], step: int) -> None:
         if self.held:
@@ -34,8 +34,7 @@ class Pacing:
                 spent = self._spent.pop(caller, 0.0) + excess
                 if excess > 0 and spent > (burst := self._charge(caller, excess, step)):
                     steps = min(spent - burst, excess) / _SHARED_S * max(excess / _HIDDEN_S, 1)
-                    self._free_step = max(self._free_step, step) + steps
-                    self.held[sequence.request_id] = int(self._free_step)
+                    self.held[sequence.request_id] = step + math.ceil(steps * (1 + len(self.held)))
                 if spent > 0:
                     self._spent[caller] = min(spent, _BURST_S)
         while len(self._spent) > _CONNECTIONS_KEPT:
@@ -44,7 +43,6 @@ class Pacing:
     def release(self) -> None:
         """For when nobody else is running, so that there is nobody to protect."""
         self.held.clear()
-        self._free_step = 0.0
 
     def _charge(self, caller: Caller, seconds: float, step: int) -> float:
         """Returns the connection's burst, which a tenant cannot renew for ever by connecting again."""

@@ -93,7 +93,7 @@ class Grammars:
         self.finish.close()
 
     async def _resolve(self, order: Order) -> Sealed:
-        if self._traffic.has_others(order.caller.tenant):
+        if not order.background and self._traffic.has_others(order.caller.tenant):
             await self._headroom.wait(order.caller.tenant)
         return await self._tier.resolve(order)
 

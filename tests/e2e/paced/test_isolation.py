@@ -28,8 +28,9 @@ def test_a_costly_grammar_is_answered_or_refused_while_others_go_on(server, name
             assert server.http.get("/health").status_code == 200
             assert all('"choices"' in next(lines) for _ in range(10))
         reply = asked.result()
-    refusals = ("grammar_too_costly", "mask_overrun", "constraint_violated", "overloaded")  # the last, if it is starved
-    assert reply.status_code == 200 or refusal(reply)[1] in refusals, reply.text
+    if reply.status_code != 200:
+        _, code, param = refusal(reply)
+        assert code == "overloaded" or param.startswith("structured_outputs."), reply.text  # the first, if starved
     eventually(lambda: compile_workers_are_idle(server))
 
 
