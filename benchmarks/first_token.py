@@ -77,7 +77,7 @@ def main():
             with running(kind, *served, *PACED, "--async-scheduling") as server:
                 rows.append([kind, *asyncio.run(measure(server, schemas, [NAME, _OTHER] if ours else [NAME]))])
     columns = ["Served", "No schema", "Known", "New: mean", "p50", "p99", "From another replica: mean", "On artifacts"]
-    print_table([f"{args.count} schemas, {args.vocabulary}, ms", *columns], rows)
+    print_table([f"{len(schemas)} schemas, {args.vocabulary}, ms", *columns], rows)
 
 
 if __name__ == "__main__":

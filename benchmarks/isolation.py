@@ -100,18 +100,23 @@ def outcomes(kind, model, names, seconds):
     return found
 
 
+def quiet_rate(results):
+    """The simulated GPU sets it for every server alike. Taking the best keeps a hiccup from flattering one."""
+    return max(found["None"].rate for found in results.values())
+
+
 def plot(results, path):
     from matplotlib.figure import Figure
 
     axes = Figure(figsize=(8, 4), layout="constrained").subplots()
     for index, (kind, found) in enumerate(results.items()):
         names = list(found)[1:]
-        kept = [100 * found[name].rate / found["None"].rate for name in names]
+        kept = [100 * found[name].rate / quiet_rate(results) for name in names]
         bars = axes.barh([row + 0.27 * (index - 1) for row in range(len(names))], kept, 0.27, label=kind)
         axes.bar_label(bars, fmt="%.0f%%", padding=2, fontsize=8)
         axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
-    axes.set(xlabel="The good tenant's request rate, as a share of its quiet rate (%)", xlim=(0, 110))
+    axes.set(xlabel="The good tenant's request rate, as a share of the quiet rate (%)", xlim=(0, 110))
     axes.figure.legend(loc="outside upper center", ncols=3, frameon=False)
     axes.figure.savefig(path, dpi=100)
 
@@ -132,7 +137,7 @@ def main():
         for kind, found in results.items():
             each = found[name]
             replies = ", ".join(f"{count} x {status}" for status, count in sorted(each.neighbour.items()))
-            rows.append([name, kind, each.rate, f"{each.rate / found['None'].rate:.0%}", *each[1:3], replies])
+            rows.append([name, kind, each.rate, f"{each.rate / quiet_rate(results):.0%}", *each[1:3], replies])
     print_table(columns, rows)
     if args.plot:
         plot(results, args.plot)

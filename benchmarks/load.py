@@ -41,9 +41,13 @@ def report_schema(salt):
 
 
 def real_schemas(folder, count, skip=0):
-    """An even sample of the half of maskbench that `schema_coverage` holds out."""
+    """An even sample of the half of maskbench that `schema_coverage` holds out.
+
+    It leaves out the largest 1%, on some of which stock vLLM spends minutes and all of the memory.
+    """
     paths = [path for path in sorted(Path(folder).glob("*.json")) if zlib.crc32(path.name.encode()) % 2]
-    return [json.loads(path.read_text())["schema"] for path in paths[skip :: len(paths) // count][:count]]
+    schemas = (json.loads(path.read_text())["schema"] for path in paths[skip :: len(paths) // count][:count])
+    return [schema for schema in schemas if len(json.dumps(schema)) <= 70_000]
 
 
 @dataclass

@@ -27,6 +27,7 @@ class Reply(NamedTuple):
     content: str
     calls: Sequence[tuple[str, str]] = ()  # name and arguments
     whole: bool = True  # the masks took it to the grammar's end: no stop string or early end token cut it
+    exact: bool = False  # and they left no keyword to this check
 
 
 class Demand(NamedTuple):
@@ -34,6 +35,7 @@ class Demand(NamedTuple):
     content: Spec | None  # the caller's own grammar, before vLLM merged it with any tools
     caller: Caller
     budget: Budget
+    merged: Spec | None = None  # the grammar that vLLM made from the tools
 
     @property
     def binds_tools(self) -> bool:
@@ -41,7 +43,7 @@ class Demand(NamedTuple):
 
 
 class FinishCheck:
-    """Runs beside the replica, so that known grammars need no other tier."""
+    """Runs beside the replica, so that known grammars need no other tier, except to judge a text that was cut."""
 
     def __init__(self, allows: Callable[[Spec, Caller, str], Awaitable[bool]]) -> None:
         self._allows = allows
@@ -52,8 +54,10 @@ class FinishCheck:
         try:
             if demand.binds_tools and (reply.calls or demand.constraint.forced):
                 await self._require_calls(demand, reply)
-            elif demand.content and not reply.calls:
+            elif demand.content and not (reply.calls and demand.constraint.tools):
                 await self._require_content(demand, demand.content, reply)
+            elif demand.binds_tools and demand.merged and not reply.whole:
+                await self._require_no_half_call(demand, demand.merged, reply)
         except Refusal as refusal:
             metrics.FINISH_CHECKS.labels(refusal.reason.value).inc()
             raise
@@ -73,6 +77,11 @@ class FinishCheck:
             if tool.parameters is not None:
                 await self._run(demand, "check_json", tool.parameters, arguments, tool.param)
 
+    async def _require_no_half_call(self, demand: Demand, spec: Spec, reply: Reply) -> None:
+        """A parser finds no call in a text that was cut inside one, though a stream has sent its beginning."""
+        if not await self._allows(spec, demand.caller, reply.content):
+            raise Refusal(Reason.CONSTRAINT_VIOLATED, "The reply stopped inside a tool call.", "tools")
+
     async def _require_content(self, demand: Demand, spec: Spec, reply: Reply) -> None:
         param = demand.constraint.param
         if spec.kind is Kind.JSON:
@@ -80,7 +89,7 @@ class FinishCheck:
             return
         if not reply.whole and not await self._allows(spec, demand.caller, reply.content):
             raise Refusal(Reason.CONSTRAINT_VIOLATED, "The reply stopped before its grammar's end.", param)
-        if spec.kind is Kind.TAG:
+        if spec.kind is Kind.TAG and not reply.exact:
             await self._run(demand, "check_tag", spec.source, reply.content, param)
 
     async def _run(self, demand: Demand, function: str, source: str | bytes, text: str, param: str | None) -> None:

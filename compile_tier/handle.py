@@ -16,6 +16,7 @@ class Handle(Struct, frozen=True, array_like=True):
 
     file: str
     path: Path
+    exact: bool
     open_ended: bool
     load_ms: float
     caller: Caller

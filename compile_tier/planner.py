@@ -36,6 +36,7 @@ class Examination(Struct, frozen=True):
     caller: Caller
     program: Program
     texts: list[str]
+    finishing: bool = False  # a reply that has been generated is not refused for its tenant's share
 
 
 class Planner:
@@ -66,7 +67,8 @@ class Planner:
         raise _combined(*(each for each in results if isinstance(each, Refusal)))
 
     async def examine(self, asked: Examination) -> list[bool]:
-        self.pool.shares.admit(asked.caller, self.pool.open_jobs)
+        if not asked.finishing:
+            self.pool.shares.admit(asked.caller, self.pool.open_jobs)
         spec = asked.spec
         args = (spec.vocabulary, asked.program, asked.texts)
         job = Job("examine", args, asked.caller, spec.budget.compile_seconds, spec.budget.compile_memory_bytes, 1)

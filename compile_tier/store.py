@@ -25,7 +25,9 @@ _PINNED_PER_FREE = 3  # so a lone tenant can pin three quarters of the store
 @dataclass
 class _Held:
     files: dict[str, int] = field(default_factory=dict)  # all that requests may still be running on
-    programs: list[tuple[str, Path, bool, float]] = field(default_factory=list)  # as handles begin; preferred first
+    programs: list[tuple[str, Path, bool, bool, float]] = field(
+        default_factory=list
+    )  # as handles begin; preferred first
     settled: bool = False
     warm: bool = False  # the engine has loaded the first
     upgrade_after: float = 0.0
@@ -131,7 +133,9 @@ class Store:
             raise full
         held.files, held.settled = files, plan.settled
         named = zip(written, plan.programs, strict=True)
-        held.programs = [(name, each.path, each.open_ended, each.load_ms) for (name, _), each in named]
+        held.programs = [
+            (name, each.path, not each.form.unchecked, each.open_ended, each.load_ms) for (name, _), each in named
+        ]
 
     def _delete(self, held: _Held) -> None:
         for name in held.files:

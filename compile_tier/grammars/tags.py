@@ -1,6 +1,7 @@
 """Structural tags, which is also what vLLM makes of tools, as each engine's input."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 
 import xgrammar
@@ -66,14 +67,16 @@ class StructuralTag:
             raise Refusal(refusal.reason, f"In the schema {where}: {refusal.message}") from None
 
     def _unchecked(self, form_of: Callable[[schemas.Schema], schemas.Form]) -> tuple[tuple[str, str], ...]:
-        unchecked = []
+        unchecked, by_begin = [], defaultdict(set)
+        for embedded, schema in self._embedded:
+            by_begin[embedded.begin].add(schema)
         for embedded, schema in self._embedded:
             for each in form_of(schema).unchecked:
                 pointer = embedded.pointer + each.pointer
-                if embedded.begin is None and not self._spec.from_tools:
+                if not self._spec.from_tools and (embedded.begin is None or len(by_begin[embedded.begin]) > 1):
                     raise EngineError(
                         f"no mask enforces `{each.keyword}` at {pointer}, and the finish check can find a "
-                        "schema's JSON only right after a tag's `begin` text"
+                        "schema's JSON only right after a `begin` text that no other schema has"
                     )
                 unchecked.append((pointer, each.keyword))
         return tuple(unchecked)

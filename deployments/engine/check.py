@@ -21,7 +21,10 @@ async def check(exchange: Exchange, state: Any, grammars: Grammars) -> dict[str,
     texts = fields.pop("examples", None) or []
     asked = grammars.asked(exchange, await _structured_outputs(exchange, state, fields))
     if asked.spec is None:
-        message = "No grammar would constrain this request. Force a tool, or mark one strict."
+        message = (
+            "No grammar would constrain this request: no tool is forced or strict, or this server's tool parser "
+            "makes no grammar for such tools, and their calls are only checked at the finish."
+        )
         raise Refusal(Reason.UNSUPPORTED, message, "tool_choice")
     spec, tokenizer = asked.spec, state.engine_client.renderer.get_tokenizer()
     try:
@@ -29,12 +32,10 @@ async def check(exchange: Exchange, state: Any, grammars: Grammars) -> dict[str,
             program = grammars.program(handle)
             allowed = await grammars.examine(spec, handle, texts) if texts else []
         examples = []
-        # An example is what the masks see, which is the text that follows any reasoning.
-        reasoner = exchange.parser and exchange.parser.reasoning_parser
-        thought = (reasoner.reasoning_end_str or "") if reasoner and not grammars.binds_reasoning else ""
-        for text, passed in zip((thought + text for text in texts), allowed, strict=True):
+        exchange.masked_from_start = True  # an example is what the masks see: the text that follows any reasoning
+        for text, passed in zip(texts, allowed, strict=True):
             token_ids = await asyncio.to_thread(tokenizer.encode, text, add_special_tokens=False)
-            reply = grammars.reply(exchange, text, token_ids, whole=passed)
+            reply = grammars.reply(exchange, text, token_ids, whole=passed, exact=passed and handle.exact)
             examples.append(await example(grammars.finish, asked.demand, reply, passed))
     except Refusal as refusal:
         raise naming(refusal, asked.param) from None
@@ -46,7 +47,8 @@ async def _structured_outputs(exchange: Exchange, state: Any, fields: dict[str, 
     CURRENT.set(exchange)
     try:
         request = ChatCompletionRequest(messages=[{"role": "user", "content": "."}], **fields)
-        if not request.tools:  # only tools make vLLM derive a grammar
+        # Only tools make vLLM derive a grammar, except for gpt-oss, whose replies come in channels.
+        if not request.tools and state.engine_client.model_config.hf_config.model_type != "gpt_oss":
             return request.extract_structured_outputs()
         rendered = await state.openai_serving_chat.render_chat_request(request)
     except ValidationError as error:

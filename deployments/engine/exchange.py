@@ -26,6 +26,7 @@ class Exchange:
         self.parser: Any = None
         self.request: Any = None
         self.asked: Any = None
+        self.masked_from_start: bool | None = None  # no prompt of the request leaves reasoning open
         self._emit = emit
         self._start: Message = {}
         self._held: list[bytes] | None = []

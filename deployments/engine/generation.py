@@ -47,6 +47,13 @@ class Generation:
             params.stream_interval = traffic.stream_interval(forward.caller.tenant)
         if asked.spec and exchange.parser is None:
             options["reasoning_ended"] = True  # on a route that parses no reasoning, all the text is constrained
+        elif asked.spec:
+            ended = options.get("reasoning_ended")
+            if ended is None:
+                ended = exchange.parser.is_reasoning_end(prompt.get("prompt_token_ids", []))
+            options["reasoning_ended"] = ended or options.get("reasoning_ended")
+            own_grammar = exchange.request._grammar_from_parser  # which has a place for reasoning
+            exchange.masked_from_start = ended and not own_grammar and exchange.masked_from_start is not False
         checked = asked.demand.content or asked.demand.binds_tools
         parts: defaultdict[int, list[Any]] = defaultdict(list)
         handle = None
@@ -66,7 +73,7 @@ class Generation:
                         if choice.finish_reason == "error" and handle:
                             raise no_token_allowed()
                         if checked and choice.finish_reason not in (None, "length", "abort", "error"):
-                            await self._check(exchange, asked, params, options, parts.pop(choice.index), choice)
+                            await self._check(exchange, asked, params, options, parts.pop(choice.index), choice, handle)
                     yield output
         except Exception as error:
             refusal = await self._explain(error, exchange, asked, handle)
@@ -84,7 +91,14 @@ class Generation:
         return handle
 
     async def _check(
-        self, exchange: Exchange, asked: Asked, params: Any, options: dict[str, Any], parts: list[Any], choice: Any
+        self,
+        exchange: Exchange,
+        asked: Asked,
+        params: Any,
+        options: dict[str, Any],
+        parts: list[Any],
+        choice: Any,
+        handle: Handle | None,
     ) -> None:
         text = "".join(text for text, _ in parts)
         token_ids = [token for _, tokens in parts for token in tokens]
@@ -94,8 +108,8 @@ class Generation:
         reasoner = exchange.parser and exchange.parser.reasoning_parser
         # No mask binds a sequence that is still reasoning.
         masked = not reasoner or options.get("reasoning_ended") or exchange.parser.is_reasoning_end(token_ids)
-        reply = self._grammars.reply(exchange, text, token_ids, whole=masked and not cut and not params.ignore_eos)
-        await self._grammars.finish.require(asked.demand, reply)
+        whole, exact = masked and not cut and not params.ignore_eos, bool(handle and handle.exact)
+        await self._grammars.finish.require(asked.demand, self._grammars.reply(exchange, text, token_ids, whole, exact))
 
     async def _explain(self, error: Exception, exchange: Exchange, asked: Asked, handle: Handle | None) -> Refusal:
         refusal = from_engine_message(str(error)) if isinstance(error, VLLMValidationError) else None

@@ -43,7 +43,6 @@ class Grammars:
         self.store = Store(folder, store_bytes, self._resolve, self.preload)
         self._engine, self._tier, self._folder, self._auto_tools = engine, tier, folder, auto_tools
         self._config = engine.vllm_config.structured_outputs_config
-        self.binds_reasoning: bool = self._config.enable_in_reasoning
 
     def asked(self, exchange: Exchange, params: Any) -> Asked:
         """`params` are the structured outputs that vLLM's preprocessing ended with."""
@@ -51,7 +50,8 @@ class Grammars:
         own = exchange.asked if exchange.parser else params
         spec = self._spec(exchange, params, from_tools=params != own)
         content = spec if params == own else self._spec(exchange, own, from_tools=False)
-        demand = Demand(constraint, content if constraint.param else None, forward.caller, forward.budget)
+        merged = spec if params != own else None
+        demand = Demand(constraint, content if constraint.param else None, forward.caller, forward.budget, merged)
         tools = constraint.tools[0].param if len(constraint.tools) == 1 else "tools"
         return Asked(spec, constraint.param or tools, demand)
 
@@ -67,19 +67,19 @@ class Grammars:
         if refusal := failure and from_engine_message(failure):
             raise refusal
 
-    async def examine(self, spec: Spec, handle: Handle, texts: list[str]) -> list[bool]:
-        return await self._tier.examine(Examination(spec, handle.caller, self.program(handle), texts))
+    async def examine(self, spec: Spec, handle: Handle, texts: list[str], finishing: bool = False) -> list[bool]:
+        return await self._tier.examine(Examination(spec, handle.caller, self.program(handle), texts, finishing))
 
-    def reply(self, exchange: Exchange, text: str, token_ids: list[int], whole: bool) -> Reply:
+    def reply(self, exchange: Exchange, text: str, token_ids: list[int], whole: bool, exact: bool) -> Reply:
         if exchange.parser is None:
-            return Reply(text, whole=whole)
+            return Reply(text, (), whole, exact)
         _, content, calls = exchange.parser.parse(
             text, exchange.request, enable_auto_tools=self._auto_tools, model_output_token_ids=token_ids
         )
-        if self.binds_reasoning:
+        if self._config.enable_in_reasoning:
             content = text
         named = [(call.name, call.arguments) for call in calls or ()]
-        return Reply(content or "", named, whole)
+        return Reply(content or "", named, whole and bool(content), exact)
 
     async def condemn(self, spec: Spec, handle: Handle) -> None:
         key, tenant = spec.key(), handle.caller.tenant
@@ -99,7 +99,7 @@ class Grammars:
 
     async def _allows(self, spec: Spec, caller: Caller, text: str) -> bool:
         async with self.hold(spec, caller, settle=False) as handle:
-            return (await self.examine(spec, handle, [text]))[0]
+            return (await self.examine(spec, handle, [text], finishing=True))[0]
 
     def _spec(self, exchange: Exchange, params: Any, from_tools: bool) -> Spec | None:
         if params is None:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from vllm import sampling_params
 from vllm.parser import ParserManager
+from vllm.parser.abstract_parser import DelegatingParser
 from vllm.tool_parsers import structural_tag_registry, utils
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 from vllm.v1.structured_output import backend_xgrammar
@@ -20,7 +21,7 @@ def install() -> None:
     _parse_no_grammar()
     _enforce_forced_tools()
     _keep_each_tools_references()
-    _record_parsers()
+    _follow_parsers()
 
 
 def share_renderer(renderer: Any) -> None:
@@ -83,21 +84,43 @@ def _keep_each_tools_references() -> None:
     utils._get_tool_schema_defs = lambda _: {}
 
 
-def _record_parsers() -> None:
-    """The finish check reads a reply with the request's own parser, against the grammar as it was sent."""
+def _follow_parsers() -> None:
     get_parser = ParserManager.get_parser
 
-    def get_recording_parser(*args: Any, **kwargs: Any) -> Any:
+    def get_followed_parser(*args: Any, **kwargs: Any) -> Any:
         parser = get_parser(*args, **kwargs)
-        if parser is None:
-            return None
+        return parser and _followed(parser)
 
-        def adjust_request(self: Any, request: Any) -> Any:
+    ParserManager.get_parser = get_followed_parser
+
+
+def _followed(parser: Any) -> type:
+    """The finish check reads a reply with the request's own parser, which must leave constrained text alone."""
+    composed = parser.__base__ is DelegatingParser and parser.__module__ == ParserManager.__module__
+
+    class Followed(parser):  # type: ignore[misc]
+        def __new__(cls, *_: Any, **__: Any) -> Any:
+            """Some tool parsers take any JSON object for a call, even in a request that has no tools."""
+            exchange = CURRENT.get(None)
+            constraint = exchange and exchange.forward.admitted.constraint
+            return object.__new__(
+                Toolless if composed and constraint and constraint.param and not constraint.tools else cls
+            )
+
+        def adjust_request(self, request: Any) -> Any:
             if exchange := CURRENT.get(None):
                 exchange.parser, exchange.request = self, request
                 exchange.asked = request.extract_structured_outputs()
-            return parser.adjust_request(self, request)
+            return super().adjust_request(request)
 
-        return type(parser.__name__, (parser,), {"adjust_request": adjust_request})
+        def extract_reasoning(self, model_output: str, request: Any) -> Any:
+            """Some reasoning parsers take text with no end marker for reasoning, even if the prompt had one."""
+            exchange = CURRENT.get(None)
+            if composed and exchange and exchange.masked_from_start:
+                return None, model_output
+            return super().extract_reasoning(model_output, request)
 
-    ParserManager.get_parser = get_recording_parser
+    class Toolless(Followed):
+        tool_parser_cls = None
+
+    return Followed

@@ -36,7 +36,7 @@ def loaded(request, engines):
 
 def sequence(guard, matcher, file="file", stops=(EOS,), caller=ALICE, open_ended=False, narrowed=False):
     return Sequence(
-        file, Handle(file, Path.ARTIFACT, open_ended, 0, caller, 0.05), lambda: matcher, stops, guard, narrowed
+        file, Handle(file, Path.ARTIFACT, True, open_ended, 0, caller, 0.05), lambda: matcher, stops, guard, narrowed
     )
 
 
@@ -142,7 +142,7 @@ def test_a_load_that_fails_under_a_running_prompt_fails_its_sequence_with_the_ca
     def load():
         raise Refusal(Reason.UNAVAILABLE, "corrupt")
 
-    each = Sequence("", Handle("", Path.ARTIFACT, False, 0, ALICE, 0.05), load, [EOS], guard, False)
+    each = Sequence("", Handle("", Path.ARTIFACT, True, False, 0, ALICE, 0.05), load, [EOS], guard, False)
     fill_all(guard, [each])
     assert each.failure.reason is Reason.UNAVAILABLE
 
@@ -231,7 +231,7 @@ def test_slow_loads_delay_no_quick_one_and_no_other_tenants(engines, tmp_path):
 
     def load(key, caller, slow, stalls):
         file, _ = write_program(tmp_path, key, Program(Path.SOURCE, LARK, b"", 1, stalls, 0))
-        return loader.load(Handle(file, Path.SOURCE, False, 100 * slow, caller, 0.05))
+        return loader.load(Handle(file, Path.SOURCE, True, False, 100 * slow, caller, 0.05))
 
     stalled = [load(str(index), ALICE, slow=True, stalls=1) for index in range(20)]
     try:

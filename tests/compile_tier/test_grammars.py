@@ -151,6 +151,12 @@ def test_a_malformed_tag_is_refused_with_its_place(build):
         build(tagged(type="tag", begin="<", content=FLAG), Kind.TAG)
 
 
+def test_a_keyword_that_the_finish_check_could_not_place_is_refused(build):
+    unique = {"type": "json_schema", "json_schema": {"type": "array", "uniqueItems": True}}
+    for refusal in build(tagged(type="sequence", elements=[tag(content=unique), tag()]), Kind.TAG):
+        assert "no mask enforces `uniqueItems`" in refusal.message
+
+
 def test_the_finish_check_finds_each_value_of_a_tag():
     source = tagged(**TRIGGERED)
     assert check_tag(source, f'{CALL} <f>{{"b": "<f>1"}}</f>') is None

@@ -70,9 +70,11 @@ async def outcome():
 
     finish = FinishCheck(allows)
 
-    async def require(reply, content=None, tools=(), forced=False, budget=BUDGET):
+    async def require(reply, content=None, tools=(), forced=False, budget=BUDGET, merged=None):
         try:
-            await finish.require(Demand(Constraint("field", tuple(tools), forced), content, ALICE, budget), reply)
+            await finish.require(
+                Demand(Constraint("field", tuple(tools), forced), content, ALICE, budget, merged), reply
+            )
         except Refusal as refusal:
             return refusal.reason, refusal.param
         return None
@@ -94,6 +96,12 @@ async def test_tool_calls_are_held_to_the_tools_that_bind_them(outcome):
 async def test_a_text_that_was_cut_is_run_through_its_grammar_again(outcome):
     assert await outcome(Reply("ab", whole=False), spec("ab")) is None
     assert await outcome(Reply("a", whole=False), spec("ab")) == (Reason.CONSTRAINT_VIOLATED, "field")
+
+
+async def test_a_reply_cut_inside_a_strict_call_is_not_a_stop(outcome):
+    asked = {"tools": [Tool("f", "tools[0]", b"{}")], "merged": spec("prose")}
+    assert await outcome(Reply("prose", whole=False), **asked) is None
+    assert await outcome(Reply('<f>{"a"', whole=False), **asked) == (Reason.CONSTRAINT_VIOLATED, "tools")
 
 
 async def test_a_check_that_is_too_costly_is_killed_and_the_next_one_runs(outcome):

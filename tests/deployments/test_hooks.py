@@ -42,7 +42,8 @@ def _derive(parser_name, fields):
 
     from deployments.engine.exchange import CURRENT
 
-    CURRENT.set(exchange := SimpleNamespace())
+    constraint = SimpleNamespace(param="structured_outputs" in fields, tools=fields.get("tools"))
+    CURRENT.set(exchange := SimpleNamespace(forward=SimpleNamespace(admitted=SimpleNamespace(constraint=constraint))))
     parsers = dict.fromkeys(
         ("from_json_schema", "from_regex", "from_ebnf", "from_lark", "from_structural_tag"), mock.DEFAULT
     )
@@ -95,3 +96,21 @@ def test_only_the_known_parts_of_vllm_parse_grammars():
         "parser/cohere_command.py",
         "parser/response_template_grammar.py",
     }
+
+
+def _stream_json_with_no_tools(parser_name):
+    from transformers import AutoTokenizer
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.parser import ParserManager
+
+    fields = {"structured_outputs": {"json": {}}}
+    _derive("hermes", fields)  # sets the exchange
+    parser = ParserManager.get_parser(tool_parser_name=parser_name, enable_auto_tools=True)
+    parser, request = parser(AutoTokenizer.from_pretrained(MODEL), None), ChatCompletionRequest(messages=HI, **fields)
+    pieces = ['{"name": "f", ', '"parameters": {}', "}"]
+    deltas = [parser.parse_delta(each, [9], request, [1], finished=each == "}") for each in pieces]
+    return "".join(delta.content or "" for delta in deltas if delta)
+
+
+def test_a_tool_parser_leaves_constrained_json_alone_in_a_request_with_no_tools(hooked):
+    assert hooked(_stream_json_with_no_tools, "llama3_json") == '{"name": "f", "parameters": {}}'

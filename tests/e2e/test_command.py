@@ -14,7 +14,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from benchmarks.servers import BIN, MODEL, PACED, QUIET, TOOLS, running, weightless_model
-from tests.e2e.asking import LAMP, LAMP_TEXT, LAMP_TOOL, chat, content, eventually, refusal
+from tests.e2e.asking import HI, LAMP, LAMP_TEXT, LAMP_TOOL, chat, content, eventually, refusal
 
 
 def leftovers():
@@ -48,6 +48,9 @@ def test_it_serves_a_reasoning_model_calls_nobody_and_leaves_nothing_behind(thin
         assert re.fullmatch(LAMP_TEXT, content(thought))
         for constraint in ({"guided_json": LAMP}, {"guided_choice": ["a"]}):  # it ends while it is still thinking
             assert refusal(chat(server, logit_bias={2: 100}, **constraint))[:2] == (422, "constraint_violated")
+        closed = [*HI, {"role": "assistant", "content": "<think></think>"}]
+        answered = {"messages": closed, "continue_final_message": True, "add_generation_prompt": False}
+        assert content(chat(server, guided_choice=["a"], **answered)) == "a"
         call = '<tool_call>\n{"name": "set_lamp", "arguments": {"lit": true}}\n</tool_call>'
         asked = {"tools": [LAMP_TOOL], "tool_choice": "required", "examples": [call]}
         checked = server.http.post("/v1/grammars/check", json=asked)
