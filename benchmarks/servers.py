@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -24,6 +25,7 @@ PACED = ["--worker-cls", "deployments.engine.cpu.paced.PacedWorker", "--max-num-
 QUIET = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
 COMMANDS = {
     "grammargate": ["grammargate"],
+    "serve-run": ["serve"],  # grammargate behind Serve's proxy, as on a cluster; run it under scripts/offline
     "stock": ["vllm"],
     "stock-llguidance": ["vllm", "--structured-outputs-config.backend", "guidance"],
 }
@@ -112,6 +114,7 @@ class Server:
 
 _ROLES = {
     "VLLM::": "engine",
+    "ProxyActor": "proxy",
     ":ingress": "ingress",
     ":model": "frontend",
     "vllm serve": "frontend",
@@ -137,6 +140,11 @@ def running(kind, model, *flags, env=None, key=None, wait=True):
     command = [BIN / program, "serve", model, "--host", "127.0.0.1", "--port", port, *own, *flags]
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as out:
         environment = os.environ | QUIET | (env or {})
+        if kind == "serve-run":
+            assert list(psutil.net_if_addrs()) == ["lo"], "Ray would listen on the network"
+            words = shlex.join(map(str, [model, *flags]))
+            port, command = 8000, [BIN / program, "run", "deployments.app:build", f"model={words}"]
+            environment |= {"HOME": folder, "RAY_TMPDIR": folder}
         process = subprocess.Popen(
             list(map(str, command)), stdout=out, stderr=out, env=environment, cwd=folder, start_new_session=True
         )

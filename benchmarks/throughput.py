@@ -15,7 +15,7 @@ from admission.limits import MIB
 from benchmarks.load import NAMED, PEERS, callers, chat, client, print_table, rate, report_schema, under
 from benchmarks.servers import PACED, running, weightless_model
 
-_ROLES = ["ingress", "frontend", "engine", "cache", "compile", "checks", "ray"]
+_ROLES = ["proxy", "ingress", "frontend", "engine", "cache", "compile", "checks", "ray"]
 _REQUEST = chat(under(report_schema(0)))
 
 
@@ -35,7 +35,7 @@ async def measure(server, streams, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--servers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--servers", nargs="+", choices=[*PEERS, "serve-run"], default=PEERS)
     parser.add_argument("--vocabulary", choices=["49k", "131k"], default="49k")
     parser.add_argument("--streams", nargs="+", type=int, default=[4, 64, 256])
     parser.add_argument("--seconds", type=float, default=8)
