@@ -98,7 +98,7 @@ def _followed(parser: Any) -> type:
     """The finish check reads a reply with the request's own parser, which must leave constrained text alone."""
     composed = parser.__base__ is DelegatingParser and parser.__module__ == ParserManager.__module__
 
-    class Followed(parser):  # type: ignore[misc]
+    class Followed(parser):
         def __new__(cls, *_: Any, **__: Any) -> Any:
             """Some tool parsers take any JSON object for a call, even in a request that has no tools."""
             exchange = CURRENT.get(None)
