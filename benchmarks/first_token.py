@@ -3,7 +3,6 @@
 python -m benchmarks.first_token MASKBENCH/data [--vocabulary 131k] [--count 300]
 """
 
-import argparse
 import asyncio
 import json
 import tempfile
@@ -14,13 +13,13 @@ from statistics import fmean, median
 from benchmarks.load import (
     NAME,
     NAMED,
-    PEERS,
     chat,
     client,
     percentile,
     print_table,
     real_schemas,
     report_schema,
+    sample_parser,
     under,
 )
 from benchmarks.servers import PACED, running, weightless_model
@@ -59,12 +58,7 @@ async def measure(server, schemas, replicas):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data")
-    parser.add_argument("--servers", nargs="+", choices=PEERS, default=PEERS)
-    parser.add_argument("--vocabulary", choices=["49k", "131k"], default="131k")
-    parser.add_argument("--count", type=int, default=300)
-    parser.add_argument("--skip", type=int, default=0, help="take another sample")
+    parser = sample_parser(__doc__, count=300)
     args = parser.parse_args()
     schemas, rows = real_schemas(args.data, args.count, args.skip), []
     with tempfile.TemporaryDirectory() as folder:

@@ -3,7 +3,6 @@
 python -m benchmarks.masks MASKBENCH/data [--vocabulary 131k] [--count 100]
 """
 
-import argparse
 import asyncio
 import itertools
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from benchmarks.load import NAMED, PEERS, callers, chat, client, percentile, print_table, real_schemas, under
+from benchmarks.load import NAMED, callers, chat, client, percentile, print_table, real_schemas, sample_parser, under
 from benchmarks.servers import running, weightless_model
 
 _BATCH = 256
@@ -50,12 +49,7 @@ async def measure(server, bodies, times, seconds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data")
-    parser.add_argument("--servers", nargs="+", choices=PEERS, default=PEERS)
-    parser.add_argument("--vocabulary", choices=["49k", "131k"], default="131k")
-    parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--skip", type=int, default=0, help="take another sample")
+    parser = sample_parser(__doc__, count=100)
     parser.add_argument("--seconds", type=float, default=20)
     args = parser.parse_args()
     schemas = real_schemas(args.data, args.count, args.skip)

@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import json
 import math
-import zlib
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ import xgrammar
 
 from admission.errors import Refusal
 from admission.limits import Limits
+from benchmarks.load import files
 from compile_tier.planner import Examination, Order, Planner
 from compile_tier.schemas.validator import Validator
 from compile_tier.spec import Budget, Caller, Kind, Spec
@@ -113,11 +113,6 @@ async def peers(pool: Pool, schema: Any, texts: list[str]) -> dict[str, Verdicts
         "llguidance": guided,
         "llguidance, else XGrammar": opened if guided is None else guided,
     }
-
-
-def files(data: Path, part: str) -> list[Path]:
-    """One half of the set, split by a checksum of each file's name."""
-    return [path for path in sorted(data.glob("*.json")) if zlib.crc32(path.name.encode()) % 2 == (part == "held-out")]
 
 
 def score(allowed: Verdicts, labels: list[bool], passes: list[bool]) -> list[str]:

@@ -17,7 +17,8 @@ import numpy as np
 
 from admission.errors import Refusal
 from admission.request import Whitespace
-from benchmarks.schema_coverage import TOKENIZER, files
+from benchmarks.load import files
+from benchmarks.schema_coverage import TOKENIZER
 from compile_tier.grammars.engines import Engines
 from compile_tier.grammars.matchers import EngineError
 from compile_tier.plan import Form
