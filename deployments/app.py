@@ -13,7 +13,7 @@ from deployments.compiler import CompileActor
 from deployments.flags import Flags
 from deployments.ingress.deployment import AsgiIngress, Ingress
 from deployments.model import ModelReplica
-from deployments.proxy import guard_the_coming_node, require_guarded_node
+from deployments.node import guard_the_coming_node, require_guarded_node
 from deployments.settings import ModelSettings, Settings
 
 _JOBS_PER_COMPILER = 3

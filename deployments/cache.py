@@ -10,7 +10,7 @@ from compile_tier.planner import Order
 from compile_tier.shard import Shard, Verdict
 from deployments import calls
 from deployments.link.member import Member
-from deployments.link.peers import least_busy
+from deployments.link.peers import least_busy_with
 from deployments.settings import CacheSize
 
 
@@ -39,7 +39,7 @@ class CacheActor:
         self._shard.cache.resize(self._global_bytes // shards)
 
     async def _plan(self, order: Order) -> Sealed:
-        choose = least_busy(lambda advert: order.spec.vocabulary in advert.vocabularies)
+        choose = least_busy_with(lambda advert: order.spec.vocabulary in advert.vocabularies)
         return await self._compilers.call(calls.PLAN, order, choose)
 
     async def _condemn(self, verdict: Verdict) -> None:

@@ -1,5 +1,7 @@
 """Everything that one tier can ask of another."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from admission.request import Admitted, ModelFacts
@@ -11,6 +13,8 @@ from compile_tier.vocabulary import Vocabulary
 from deployments.link.wire import Method
 
 INGRESS, MODEL, CACHE, COMPILE = "ingress", "model", "cache", "compile"
+
+Asgi = dict[str, Any]  # a scope or a message
 
 
 class Served(Struct, frozen=True):
@@ -24,7 +28,9 @@ class Advert(Struct, frozen=True):
 
     deployment: str
     rank: int
+    node: str = ""
     draining: bool = False
+    serving: bool = False  # an ingress replica that has its policy and has found a model
     served: Served | None = None  # a model replica's
     vocabularies: frozenset[str] = frozenset()  # those that a compile actor has learned
 
@@ -56,7 +62,10 @@ PLAN: Method[Order, Sealed] = Method("plan", Order, Sealed)
 EXAMINE: Method[Examination, list[bool]] = Method("examine", Examination, list[bool])
 SUSPEND: Method[tuple[str, float], None] = Method("suspend", tuple[str, float], None)  # tenant, seconds
 
-# Of an ingress replica: holds one of a tenant's slots, given its name and cap, for as long as it is open.
+# Of an ingress replica. A request's unique name comes with its scope, and with each part of its body.
+HTTP: Method[tuple[str, Asgi], Asgi] = Method("http", tuple[str, Asgi], Asgi)
+HTTP_BODY: Method[tuple[str, Asgi], None] = Method("http_body", tuple[str, Asgi], None)
+# Holds one of a tenant's slots, given its name and cap, for as long as it is open.
 HOLD_SLOT: Method[tuple[str, int], bool] = Method("hold_slot", tuple[str, int], bool)
 
 # Of every replica.

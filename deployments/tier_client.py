@@ -10,7 +10,7 @@ from compile_tier.shard import Verdict
 from compile_tier.vocabulary import Vocabulary
 from deployments import calls
 from deployments.link.member import Member
-from deployments.link.peers import Peer, least_busy, owner_of
+from deployments.link.peers import Peer, least_busy_with, owner_of
 
 _FIRST_LESSON_S = 30.0
 
@@ -33,7 +33,7 @@ class TierClient:
         return await self._shards.call(calls.RESOLVE, order, owner_of(order.spec.key()))
 
     async def examine(self, asked: Examination) -> list[bool]:
-        choose = least_busy(lambda advert: self.digest in advert.vocabularies)
+        choose = least_busy_with(lambda advert: self.digest in advert.vocabularies)
         return await self._compilers.call(calls.EXAMINE, asked, choose)
 
     async def condemn(self, verdict: Verdict, suspend_s: float) -> None:

@@ -12,6 +12,7 @@ import ssl
 import sys
 import threading
 import time
+import traceback
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -55,6 +56,9 @@ def run(args: Namespace) -> int:
     except ConfigError as error:
         print(f"grammargate: {error}", file=sys.stderr, flush=True)
         os._exit(2)
+    except Exception:
+        traceback.print_exc()  # Ray's own hook would first wait a minute for the Ray that has just been ended
+        os._exit(1)
 
 
 def _settings(args: Namespace, vllm_flags: list[str]) -> Settings:

@@ -8,9 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from compile_tier import metrics
 from deployments.ingress.gate import request_id
-from deployments.ingress.replies import headers_of
-
-_CALLER_LEFT = 499
+from deployments.ingress.replies import CALLER_LEFT, headers_of, path_of
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +23,7 @@ class AccessMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        start, status = time.perf_counter(), _CALLER_LEFT
+        start, status = time.perf_counter(), CALLER_LEFT
         state = scope["state"] = {"request_id": request_id(headers_of(scope)), "tenant": "-", "code": "-"}
 
         async def send_with_id(message: Message) -> None:
@@ -38,7 +36,7 @@ class AccessMiddleware:
         try:
             await self._app(scope, receive, send_with_id)
         finally:
-            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            path = path_of(scope)
             route = path if path in self._paths else "other"
             metrics.REQUESTS.labels(route, status).inc()
             if route in self._logged:

@@ -17,6 +17,7 @@ from deployments.ingress.gate import Gate
 from deployments.ingress.listener import Listener
 from deployments.ingress.routes import build_http_app
 from deployments.ingress.scrape import Scraper
+from deployments.ingress.tunnel import Tunnel
 from deployments.link.member import Member
 
 
@@ -30,7 +31,8 @@ class Ingress:
         peers = [gate.ingresses, gate.models, member.peers(calls.CACHE), member.peers(calls.COMPILE)]
         self._app = build_http_app(gate, Scraper(peers, [calls.INGRESS, calls.COMPILE, calls.CACHE, *models]), flags)
         self._listener = Listener(self._app, listener) if listener else None
-        await member.join()
+        self._tunnel = Tunnel(self._app, member.server, member.tasks)
+        self._started = False
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return self._app
@@ -38,8 +40,11 @@ class Ingress:
     async def reconfigure(self, config: dict[str, Any]) -> None:
         """Serve calls this before the first request, and whenever the policy changes."""
         self._gate.configure(validated(Policy, config))
-        if self._listener and not self._listener.started:
-            await self._listener.start()
+        if not self._started:
+            self._started = True
+            await self._member.join()
+            if self._listener:
+                await self._listener.start()
 
     async def Generate(self, request: Any, grpc_context: Any) -> AsyncIterator[Any]:
         async with aclosing(grpc_service.generate(self._gate, request, grpc_context)) as responses:
@@ -52,7 +57,7 @@ class Ingress:
     async def __del__(self) -> None:
         if self._listener and self._listener.started:
             await self._listener.stop()
-        await self._member.leave(drain=False)  # its open calls are only slots that it counts for others
+        await self._member.leave(lambda: self._tunnel.open)  # and not for the slots that it counts for others
         self._gate.close()
 
 

@@ -20,7 +20,7 @@ from deployments import calls
 from deployments.ingress.slots import Slots
 from deployments.link.client import LinkLost
 from deployments.link.member import Member
-from deployments.link.peers import least_busy
+from deployments.link.peers import least_busy_with
 
 _INLINE_BYTES = 64 * KIB  # parsing holds the GIL, so a larger body is admitted in a worker process
 _LANES = (
@@ -37,7 +37,7 @@ class Gate:
         self.models = member.peers(calls.MODEL, self._note_models)
         self.ingresses = member.peers(calls.INGRESS)
         self.slots = Slots(member.name, self.ingresses)
-        self._deployments = deployments
+        self._member, self._deployments = member, deployments
         self._pool = Pool("admission", "admission.admit", _LANES)
         member.server.stream(calls.HOLD_SLOT, self.slots.lend)
 
@@ -76,7 +76,7 @@ class Gate:
         """The reply, in the groups in which it arrives. If a replica is lost before it answers, another is asked."""
         limits = tenant.limits
         forward = calls.Forward(admitted, request_id, caller, Budget.of(limits), limits.max_logprobs_at_once)
-        choose = least_busy(lambda advert: advert.deployment == admitted.model)
+        choose = least_busy_with(lambda advert: advert.deployment == admitted.model)
         may_retry = True
         while True:
             peer = await self.models.choose(choose)
@@ -97,6 +97,7 @@ class Gate:
     def _note_models(self) -> None:
         known = self.served | {peer.advert.deployment: peer.advert.served for peer in self.models.live}
         self.served = {name: served for name in self._deployments if (served := known.get(name))}
+        self._member.advertise(serving=bool(self.served))
 
 
 def request_id(headers: Mapping[str, str]) -> str:

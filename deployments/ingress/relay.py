@@ -18,7 +18,7 @@ from compile_tier import metrics
 from compile_tier.spec import Caller
 from deployments.calls import Head
 from deployments.ingress.gate import Gate
-from deployments.ingress.replies import headers_of, local_host, refusal_response
+from deployments.ingress.replies import headers_of, local_host, path_of, refusal_response
 
 _BODY_S = 120.0
 _OPEN_BODY_BYTES = 512 * MIB  # of one tenant's open requests together, in one ingress replica
@@ -34,8 +34,7 @@ class Relay:
         self._open_bytes: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = Route(scope["path"].removeprefix(scope.get("root_path", "")))
-        passage = _Passage(route, scope, receive, send)
+        passage = _Passage(Route(path_of(scope)), scope, receive, send)
         try:
             tenant = self._gate.authenticate(passage.headers, local_host(scope))
             scope["state"]["tenant"] = tenant.name

@@ -7,6 +7,18 @@ from admission.errors import Refusal
 from admission.request import Route
 from admission.wire import error_body
 
+CALLER_LEFT = 499
+
+_ROUTES = {route.value: route for route in Route}
+
+
+def path_of(scope: Scope) -> str:
+    return str(scope["path"].removeprefix(scope.get("root_path", "")))
+
+
+def route_of(scope: Scope) -> Route | None:
+    return _ROUTES.get(path_of(scope))
+
 
 def headers_of(scope: Scope) -> dict[str, str]:
     return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}

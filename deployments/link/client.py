@@ -47,7 +47,8 @@ class Call(Generic[Reply]):
         return keeping_up
 
     def end(self, result: Raw | Refusal) -> None:
-        self.result = result
+        if self.result is None:
+            self.result = result
         self._wake()
 
     def _wake(self) -> None:

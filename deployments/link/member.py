@@ -27,7 +27,7 @@ class Member:
     def __init__(self, role: str) -> None:
         context = serve.get_replica_context()
         self.name: str = context.replica_id.unique_id
-        self.advert = calls.Advert(context.deployment, context.rank.rank)
+        self.advert = calls.Advert(context.deployment, context.rank.rank, ray.get_runtime_context().get_node_id())
         self.tasks = Background()
         self.server = Server(self.advert)
         self.server.answer(calls.METRICS, _own_metrics)
@@ -48,14 +48,14 @@ class Member:
         await self._directory.post(self._role, self.name, address)
         self._posting = self.tasks.spawn(self._repost(address))
 
-    async def leave(self, drain: bool = True) -> None:
-        """Takes no new calls, and lets open ones end. Serve's shutdown timeout bounds the wait."""
+    async def leave(self, busy: Callable[[], object] | None = None) -> None:
+        """Takes no new calls, and waits while it is `busy`, or else has any. Serve's shutdown timeout bounds that."""
         if self._posting:
             self._posting.cancel()
             self.advertise(draining=True)
             await self._directory.remove(self._role, self.name)
             await asyncio.sleep(0.1)  # for calls that were sent before the advert arrived
-            while drain and self.server.open_calls:
+            while busy() if busy else self.server.open_calls:
                 await asyncio.sleep(0.1)
             self.server.close()
         self.tasks.cancel()

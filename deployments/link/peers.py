@@ -109,9 +109,9 @@ def owner_of(key: str) -> Callable[[list[Peer]], Peer | None]:
     return lambda peers: max(peers, key=score, default=None)
 
 
-def least_busy(wanted: Callable[[Advert], bool]) -> Callable[[list[Peer]], Peer | None]:
-    def choose(peers: list[Peer]) -> Peer | None:
-        usable = [peer for peer in peers if wanted(peer.advert)]
-        return min(random.sample(usable, len(usable)), key=lambda peer: peer.link.open_calls, default=None)
+def least_busy(peers: list[Peer]) -> Peer | None:
+    return min(random.sample(peers, len(peers)), key=lambda peer: peer.link.open_calls, default=None)
 
-    return choose
+
+def least_busy_with(wanted: Callable[[Advert], bool]) -> Callable[[list[Peer]], Peer | None]:
+    return lambda peers: least_busy([peer for peer in peers if wanted(peer.advert)])

@@ -17,7 +17,7 @@ from admission.request import Route
 from benchmarks.cluster_nodes import CLUSTER
 from deployments import calls
 from deployments.autoscaling import autoscaling
-from deployments.proxy import NODE_ENVIRONMENT
+from deployments.node import NODE_ENVIRONMENT
 from deployments.settings import CacheSize, Replicas, Settings
 
 SERVE = yaml.safe_load((CLUSTER / "serve.yaml").read_text())

@@ -10,7 +10,8 @@ from starlette.responses import JSONResponse
 
 from admission.config import ConfigError
 from deployments.app import ClusterIngress
-from deployments.proxy import NODE_ENVIRONMENT, ProxyGuard, guard_the_coming_node, require_guarded_node
+from deployments.node import NODE_ENVIRONMENT, guard_the_coming_node, require_guarded_node
+from deployments.proxy.guard import ProxyGuard
 
 CAP = 100
 

@@ -1,25 +1,14 @@
-"""What has to hold in Serve's HTTP proxy, which buffers a body whether or not the ingress reads it."""
+"""Bounds what reaches Serve's own code, which obeys headers and buffers a body whether or not it is read."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
 
-from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from admission.config import ConfigError
 from admission.errors import Reason, Refusal
 from admission.limits import MIB
-from admission.request import Route
 from deployments.ingress.gate import request_id
-from deployments.ingress.replies import headers_of, refusal_response
+from deployments.ingress.replies import headers_of, refusal_response, route_of
 
-# Ray reads these before any of the application's code runs, so only whoever starts a node can set them.
-NODE_ENVIRONMENT = {
-    "RAY_AUTH_MODE": "token",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middleware",
-}
 _CAP_VARIABLE = "GRAMMARGATE_PROXY_BODY_BYTES"
 _REQUEST_ID = b"x-request-id"
 # Serve obeys these. The first would keep a request running after its caller has left.
@@ -31,25 +20,8 @@ _STEERING = {
 }
 
 
-def require_guarded_node(environ: Mapping[str, str] = os.environ) -> None:
-    if missing := [f"{name}={value}" for name, value in NODE_ENVIRONMENT.items() if environ.get(name) != value]:
-        raise ConfigError(
-            f"This Ray node was started without {', '.join(missing)}, so Ray's token, the proxy's body limit or "
-            "silence would not hold. Start every node with cluster/start-node, or with cluster/node.env loaded."
-        )
-
-
-def guard_the_coming_node() -> None:
-    """Does what cluster/start-node does, for a Ray that this process goes on to start."""
-    for name, value in NODE_ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-    # Without this file, Ray's dashboard asks cloud metadata addresses where it runs.
-    if not (bootstrap := Path.home() / "ray_bootstrap_config.yaml").exists():
-        bootstrap.write_text("{}\n")
-
-
-def middleware() -> list[Middleware]:
-    return [Middleware(ProxyGuard, max_body_bytes=int(os.environ.get(_CAP_VARIABLE, 64 * MIB)))]
+def body_cap() -> int:
+    return int(os.environ.get(_CAP_VARIABLE, 64 * MIB))
 
 
 class ProxyGuard:
@@ -87,5 +59,4 @@ class ProxyGuard:
         await self._app(scope, capped_receive, send_unless_cut)
         if received > self._max_body_bytes and not started:
             why = f"The body is over {self._max_body_bytes:,} bytes, the limit of the proxy ({_CAP_VARIABLE})."
-            route = Route(scope["path"]) if scope["path"] in list(Route) else None
-            await refusal_response(Refusal(Reason.BODY_TOO_LARGE, why), route)(scope, receive, send_with_id)
+            await refusal_response(Refusal(Reason.BODY_TOO_LARGE, why), route_of(scope))(scope, receive, send_with_id)
