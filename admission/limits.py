@@ -88,7 +88,7 @@ class Limits(BaseModel):
     compile_memory_bytes: Size = ByteSize(2 * GIB)
     """Memory that one compile job may add to its process."""
     max_artifact_bytes: Size = ByteSize(8 * MIB)
-    """A precompiled grammar, uncompressed. A larger one is shipped as a vetted source."""
+    """A precompiled grammar, uncompressed. A larger one runs from its vetted source."""
     mask_seconds: Seconds = 0.05
     """CPU time of one request's grammar in one decode step, at which the request is ended."""
     check_seconds: Seconds = 1.0

@@ -7,7 +7,6 @@ from typing import Any, Self
 import msgspec
 from msgspec import Struct
 
-from admission.limits import MIB
 from compile_tier.spec import Kind
 
 
@@ -42,11 +41,7 @@ class Program(Struct, frozen=True):
     compile_ms: float
     mask_ms: float  # the slowest mask in the trial
     open_ended: bool = False  # the caller wrote rules, so no trial can bound its masks' cost
-
-    @property
-    def load_ms(self) -> float:
-        """An estimate."""
-        return 20 * self.memory_bytes / MIB if self.path is Path.ARTIFACT else self.compile_ms
+    load_ms: float = 0.0  # an estimate
 
 
 class Plan(Struct, frozen=True):

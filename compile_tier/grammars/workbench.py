@@ -19,8 +19,12 @@ from compile_tier.spec import Kind, Spec
 from compile_tier.vocabulary import Vocabulary
 
 _COMPILER_CACHE_BYTES = 32 * MIB
+_LOAD_MS_PER_MIB = 20  # of an artifact
 # XGrammar is only worth moving to if its masks beat llguidance's, whose cost is capped by its own limits.
 _CHEAP_MEAN_S, _CHEAP_WORST_S = 0.0003, 0.003
+# Tokens that XGrammar left to try at decode time, in any one state. This many take it about a millisecond.
+_CHEAP_UNDECIDED = 6000
+_UNDECIDED = re.compile(rb'"uncertain_indices":\[([^\]]*)')
 _NATIVE_PREFIX = re.compile(r"\[\d\d:\d\d:\d\d\] \S+: ")
 
 
@@ -52,44 +56,41 @@ def build_llguidance(spec: Spec) -> Program | Refusal:
     bench, start = _benches[spec.vocabulary], time.process_time()
     try:
         form = llguidance_form(spec, bench.engines.special_texts)
-        heap = _heap_bytes()
+        written, heap = time.process_time(), _heap_bytes()
         loaded = bench.engines.load_llguidance(form)
         memory = max(_heap_bytes() - heap, len(form.text))
         built = time.process_time()
         _require_a_start(bench, loaded)
     except EngineError as error:
         return _declined(error)
-    return Program(Path.LLGUIDANCE, form, b"", memory, 1e3 * (built - start), 1e3 * (time.process_time() - built))
+    compile_ms, mask_ms, load_ms = 1e3 * (built - start), 1e3 * (time.process_time() - built), 1e3 * (built - written)
+    return Program(Path.LLGUIDANCE, form, b"", memory, compile_ms, mask_ms, load_ms=load_ms)
 
 
 def build_xgrammar(spec: Spec, only_engine: bool) -> Program | Refusal:
-    """An artifact or a vetted source for XGrammar. Unless it is the only engine left, it must beat the other."""
+    """An artifact whose masks are shown to be cheap. As the only engine left, any program that keeps its budget."""
     bench, start = _benches[spec.vocabulary], time.process_time()
     try:
         form, suits, open_ended = xgrammar_form(spec)
-        if not suits and not only_engine:
-            return _declined(EngineError("llguidance suits the grammar better"))
-        path, compiled = _compile(bench, form, spec.budget.max_artifact_bytes)
+        _require(suits or only_engine)
+        compiled, text = _compile(bench, form, spec.budget.max_artifact_bytes, only_engine)
         compile_ms = 1e3 * (time.process_time() - start)
+        # A walk misses most states of a grammar. The artifact lists them all.
+        _require(only_engine or all(each.count(b",") < _CHEAP_UNDECIDED for each in _UNDECIDED.findall(text)))
         loaded = bench.engines.load_xgrammar(compiled)
         _require_a_start(bench, loaded)
     except (EngineError, RuntimeError, ValueError) as error:
         return _declined(error)
-
     worst_s = spec.budget.mask_seconds / 2 if only_engine else _CHEAP_WORST_S
     cost = bench.trial.cost(loaded, worst_s)
     if cost.worst > worst_s or (cost.mean > _CHEAP_MEAN_S and not only_engine):
         message = f"one of its masks took {1e3 * cost.worst:.0f} ms in a trial, and the limit is {1e3 * worst_s:g} ms"
         return Refusal(Reason.GRAMMAR_TOO_COSTLY, message)
-
-    text = compiled.serialize_json().encode() if path is Path.ARTIFACT else b""
-    if len(text) > spec.budget.max_artifact_bytes:
-        path, text = Path.SOURCE, b""
-        bench.engines.compile_cold(form)  # the engine has no warm compiler, so that too must be survived
-    memory = max(compiled.memory_size_bytes, len(text))
+    measured = max(compiled.memory_size_bytes, len(text)), compile_ms, 1e3 * cost.worst, open_ended
     if text:
-        form, text = replace(form, text=""), zstandard.compress(text, 1)
-    return Program(path, form, text, memory, compile_ms, 1e3 * cost.worst, open_ended)
+        load_ms = _LOAD_MS_PER_MIB * len(text) / MIB
+        return Program(Path.ARTIFACT, replace(form, text=""), zstandard.compress(text, 1), *measured, load_ms)
+    return Program(Path.SOURCE, form, b"", *measured, load_ms=compile_ms)
 
 
 def examine(vocabulary: str, program: Program, texts: list[str]) -> list[bool]:
@@ -106,13 +107,22 @@ def examine(vocabulary: str, program: Program, texts: list[str]) -> list[bool]:
     return [allowed(text) for text in texts]
 
 
-def _compile(bench: _Bench, form: Form, max_artifact_bytes: int) -> tuple[Path, xgrammar.CompiledGrammar]:
+def _compile(bench: _Bench, form: Form, most_bytes: int, only_engine: bool) -> tuple[xgrammar.CompiledGrammar, bytes]:
+    """The compiled grammar and its artifact, which is empty if it would be too large."""
     grammar = bench.engines.parse(form)
     # Each serialized rule repeats the whole automaton, so an artifact's size is 2 to 4 times rules times length.
     ebnf = str(grammar)
-    if 2 * ebnf.count("\n") * len(ebnf) > max_artifact_bytes:
-        return Path.SOURCE, bench.engines.compile_cold(form)
-    return Path.ARTIFACT, bench.warm_compiler(form.kind).compile_grammar(grammar)
+    if 2 * ebnf.count("\n") * len(ebnf) <= most_bytes:
+        compiled = bench.warm_compiler(form.kind).compile_grammar(grammar)
+        if len(text := compiled.serialize_json().encode()) <= most_bytes:
+            return compiled, text
+    _require(only_engine)
+    return bench.engines.compile_cold(form), b""  # as the engine will, which has no warm compiler
+
+
+def _require(worthwhile: bool) -> None:
+    if not worthwhile:
+        raise EngineError("llguidance suits the grammar better")
 
 
 def _require_a_start(bench: _Bench, loaded: Loaded) -> None:

@@ -37,7 +37,7 @@ from compile_tier.schemas.writer import Child
 _ESCAPED = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _SHORT_ESCAPES = {8: "b", 9: "t", 10: "n", 12: "f", 13: "r", 0x22: '"', 0x5C: "\\"}
 _AS_WRITTEN = "\xe9{0}"
-_MAX_UNROLLED = 32  # characters; each costs a walk through the vocabulary, and its share of the artifact
+_MAX_UNROLLED = 32  # characters; each costs the compile a walk through the vocabulary
 _MAX_STEP = 1024
 
 
@@ -79,16 +79,14 @@ class XGrammar:
         has_lengths = shape.shortest > shortest or shape.longest < longest
         lengths = repeat(ANY_CHAR, shape.shortest, None if shape.longest == inf else int(shape.longest))
         schema: Json = {"type": "string"}
-        if not regexes:
-            try:
-                return schema | {"pattern": _as_written(lengths)} if has_lengths else schema
-            except _Unspellable:  # XGrammar's own bounded string has no escapes, and lets control characters in
-                self.unchecked.update(causes(shape, "minLength", "maxLength"))
-                return (
-                    schema
-                    | {"minLength": shape.shortest}
-                    | ({"maxLength": shape.longest} if shape.longest < 2**31 else {})
-                )
+        if not (regexes or has_lengths):
+            return schema
+        if not regexes and shape.shortest <= _MAX_UNROLLED and not _MAX_UNROLLED < shape.longest < inf:
+            return schema | {"pattern": self._pattern(lengths, is_callers=False)}
+        if not regexes:  # XGrammar's own bounded string has no escapes, and lets control characters in
+            self.unchecked.update(causes(shape, "minLength", "maxLength"))
+            schema["minLength"] = shape.shortest
+            return schema | ({"maxLength": shape.longest} if shape.longest < 2**31 else {})
         every = [*regexes, lengths] if has_lengths else regexes
         regex = every[0] if len(every) == 1 else _intersection(every)
         pattern = self._pattern(regex or regexes[0], shape.patterns[0][0].keyword == "pattern")
@@ -181,13 +179,13 @@ def _quoted(regex: Regex) -> Regex:
         case Either(choices):
             return either(*map(_quoted, choices))
         case Repeat(Chars() as chars, low, high) if _escapes(chars) != NOTHING:
-            if max(low, high or 0) > _MAX_UNROLLED:
+            if max(low, high or 0) > 1:  # each counted character would cost a mask a walk through the vocabulary
                 raise _Unspellable
-            one, run = _quoted(chars), repeat(_unescaped(chars), 0, None)
-            tail = sequence(run, repeat(sequence(_escapes(chars), run), 0, None)) if high is None else sequence()
-            for _ in range(low, high or 0):
-                tail = repeat(sequence(one, tail), 0, 1)
-            return sequence(*[one] * low, tail)
+            if high is not None:
+                return repeat(_quoted(chars), low, high)
+            plain, run = _unescaped(chars), repeat(_unescaped(chars), 0, None)
+            escaped = sequence(_escapes(chars), run)
+            return sequence(either(sequence(plain, run), escaped) if low else run, repeat(escaped, 0, None))
         case Repeat(body, low, high):
             return repeat(_quoted(body), low, high)
     raise _Unspellable

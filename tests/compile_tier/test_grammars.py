@@ -1,9 +1,11 @@
 """Each kind of grammar means the same in both engines."""
 
+import itertools
 import json
 import re
 
 import pytest
+import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -15,7 +17,7 @@ from compile_tier.grammars import workbench
 from compile_tier.grammars.regexes import nests_repeats
 from compile_tier.plan import Path, Program
 from compile_tier.spec import Kind, grammar_kind
-from tests.compile_tier.tiny import BUDGET, spec
+from tests.compile_tier.tiny import BUDGET, spec, tiny_vocabulary
 
 FLAG = {"type": "json_schema", "json_schema": {"type": "object", "properties": {"a": {"type": "boolean"}}}}
 CALL = '<f>{"a": true}</f>'
@@ -130,6 +132,41 @@ def test_an_artifact_passes_at_its_cap_and_is_shipped_as_a_source_one_byte_past(
     for cap, path in ((size, Path.ARTIFACT), (size - 1, Path.SOURCE)):
         program = build("a[0-9]", Kind.REGEX, budget=replace(BUDGET, max_artifact_bytes=cap))[1]
         assert (program.path, allows(program, ["a1", "a"])) == (path, [True, False])
+
+
+@pytest.fixture(scope="module")
+def wordy():
+    """Builds for XGrammar on a vocabulary of 17,576 words, where a grammar's shape decides what its masks cost."""
+    vocabulary = tiny_vocabulary([bytes(word) for word in itertools.product(range(97, 123), repeat=3)])
+    workbench.learn(vocabulary)
+
+    def build(schema, only_engine, **options):
+        asked = spec(json.dumps(schema), Kind.JSON, vocabulary.digest(), **options)
+        return workbench.build_xgrammar(asked, only_engine)
+
+    return build
+
+
+@pytest.mark.parametrize("lengths", [{"minLength": 1}, {"minLength": 3}, {"maxLength": 8}, {"maxLength": 100}])
+def test_a_string_length_leaves_xgrammar_no_vocabulary_to_walk_at_decode_time(wordy, lengths):
+    program = wordy({"type": "object", "properties": {"a": {"type": "string", **lengths}}}, only_engine=True)
+    states = json.loads(zstandard.decompress(program.artifact))["adaptive_token_mask_cache"]
+    assert max(len(masks["uncertain_indices"]) for _, masks in states) < 17_576 / 4
+
+
+def test_a_schema_stays_on_llguidance_if_any_state_of_its_artifact_is_slow_even_one_that_no_trial_reaches(wordy):
+    def behind_a_long_constant(last):
+        return {"type": "array", "prefixItems": [{"const": "1" * 100}, last], "items": False}
+
+    assert wordy(behind_a_long_constant({"type": "string", "minLength": 1}), only_engine=False).path is Path.ARTIFACT
+    slow = behind_a_long_constant({"type": "string", "pattern": "^[^0-9].*$"})
+    assert "llguidance suits" in wordy(slow, only_engine=False).message
+    assert wordy(slow, only_engine=True).path is Path.ARTIFACT
+
+
+def test_a_schema_too_large_for_an_artifact_stays_on_llguidance(wordy):
+    declined = wordy({"type": "boolean"}, only_engine=False, budget=replace(BUDGET, max_artifact_bytes=10))
+    assert "llguidance suits" in declined.message
 
 
 def test_tags_with_special_tokens_or_xml_are_left_to_xgrammar(build, allows):

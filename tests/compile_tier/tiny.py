@@ -10,11 +10,11 @@ BUDGET = Budget.of(Limits())
 ALICE, BOB = Caller("alice"), Caller("bob")
 
 
-def tiny_vocabulary():
+def tiny_vocabulary(words=()):
     import xgrammar
 
     def table(specials):
-        tokens = [*(bytes([byte]) for byte in range(256)), *specials, b"true", b'": ', b"ab"]
+        tokens = [*(bytes([byte]) for byte in range(256)), *specials, b"true", b'": ', b"ab", *words]
         return xgrammar.TokenizerInfo(tokens, stop_token_ids=[EOS]).serialize_json()
 
     return Vocabulary(table([b"", b""]), table([b"<eos>", b"<call>"]), (EOS, CALL), EOS)

@@ -77,7 +77,8 @@ IN_BOTH = {
         [[1], ["a", 1], [1, "a", 1]],
     ),
     "a draft 4 bound": (INTEGER | {"minimum": 1, "exclusiveMinimum": True}, [2], [1]),
-    "a bound with no type": ({"maxLength": 2}, ["hi", 'a"', "\n", 100, None], ["hip"]),
+    "a bound with no type": ({"maxLength": 2}, ["hi", 100, None], ["hip"]),
+    "a string that is not empty": (STRING | {"minLength": 1}, ["a", '"', "\nb", 'a"b'], [""]),
     "a pattern with a length": (STRING | {"pattern": "^[a-z]+$", "maxLength": 2}, ["hi"], ["hip", "H", ""]),
     "an unanchored pattern": (STRING | {"pattern": "b+c"}, ["abcd", '"bc\n'], ["ac"]),
     "a pattern that bars quotes": (STRING | {"pattern": '^[^"]*$'}, ["a\\b"], ['a"']),
@@ -140,6 +141,7 @@ IN_BOTH = {
     "an anchor": ({"$defs": {"N": INTEGER | {"$anchor": "n"}}, "$ref": "#n"}, [1], [""]),
 }
 IN_LLGUIDANCE = {
+    "escapes in a short string": (STRING | {"maxLength": 2}, ['a"', "\n"], ['a"b']),
     "required without properties": ({"type": "object", "required": ["bay"]}, [{"bay": 1, "x": 2}], [{}]),
     "an unbounded step": ({"type": "number", "minimum": 0, "multipleOf": 0.25}, [0.5, 100.75, 3], [0.3]),
     "a long string": (STRING | {"maxLength": 500}, ['"\n' * 250], ["a" * 501]),
@@ -300,7 +302,6 @@ def test_equal_subschemas_are_written_once():
 def test_everyday_schemas_suit_xgrammar():
     schema = read(
         record(
-            name=STRING | {"maxLength": 20},
             note={"anyOf": [STRING | {"minLength": 1}, {"type": "null"}]},
             age=INTEGER | {"minimum": 0, "maximum": 120},
             at=STRING | {"format": "date-time"},
@@ -314,7 +315,13 @@ def test_everyday_schemas_suit_xgrammar():
 
 
 @pytest.mark.parametrize(
-    "field", [STRING | {"maxLength": 500}, {"type": "number", "minimum": 0}, STRING | {"format": "email"}]
+    "field",
+    [
+        STRING | {"maxLength": 20},
+        STRING | {"maxLength": 500},
+        {"type": "number", "minimum": 0},
+        STRING | {"format": "email"},
+    ],
 )
 def test_xgrammar_does_not_suit_where_its_masks_differ(field):
     assert not read(record(a=field)).xgrammar_suits
