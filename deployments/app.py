@@ -11,6 +11,7 @@ from deployments.autoscaling import autoscaling
 from deployments.cache import CacheActor
 from deployments.compiler import CompileActor
 from deployments.flags import Flags
+from deployments.garbage import importing
 from deployments.ingress.deployment import AsgiIngress, Ingress
 from deployments.model import ModelReplica
 from deployments.node import guard_the_coming_node, require_guarded_node
@@ -36,7 +37,8 @@ class ClusterIngress(Ingress):
 
 def build(args: dict[str, Any]) -> Any:
     """`args` are the settings. `model` is short for one entry of `models`, with that text as its flags."""
-    from deployments.engine.arguments import parse  # here, so that only the builder's process imports vLLM
+    with importing():
+        from deployments.engine.arguments import parse  # here, so that only the builder's process imports vLLM
 
     given = dict(args)
     if "model" in given:

@@ -1,12 +1,12 @@
 """The model replica: vLLM and its own routes, with grammars that were compiled elsewhere."""
 
-import gc
 import os
 
 import ray
 
 from compile_tier import metrics
 from deployments import calls
+from deployments.garbage import collect_by_the_clock, importing
 from deployments.link.member import Member
 from deployments.scratch import Scratch
 from deployments.settings import ModelSettings
@@ -24,11 +24,9 @@ class ModelReplica:
         for name, value in (_QUIET | {"VLLM_HOST_IP": ray.util.get_node_ip_address()}).items():
             os.environ.setdefault(name, value)
         os.environ.pop("OMP_NUM_THREADS", None)  # Ray's, set to the replica's logical CPUs
-        gc.disable()  # importing vLLM makes millions of objects and no garbage
-        from deployments.engine.frontend import Frontend  # only now: vLLM reads its environment on import
+        with importing():
+            from deployments.engine.frontend import Frontend  # only now: vLLM reads its environment on import
 
-        gc.freeze()
-        gc.enable()
         self._scratch = Scratch()
         self._member = Member(calls.MODEL)
         self._frontend = Frontend()
@@ -37,6 +35,7 @@ class ModelReplica:
         self._member.server.stream(calls.FORWARD, self._frontend.forward)
         self._member.server.answer(calls.METRICS, self._frontend.metrics)
         self._member.advertise(served=await self._frontend.describe())
+        self._member.tasks.spawn(collect_by_the_clock())
         await self._member.join()
 
     async def check_health(self) -> None:

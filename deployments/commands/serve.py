@@ -1,6 +1,5 @@
 """`grammargate serve`: the whole application on this machine."""
 
-import gc
 import json
 import multiprocessing
 import os
@@ -23,6 +22,7 @@ from admission.config import ConfigError, read_config, validated
 from admission.tenants import Tenants
 from deployments.embedded import private_machine, start_ray
 from deployments.flags import Flags
+from deployments.garbage import importing
 from deployments.settings import ModelSettings, Settings
 
 _PROGRESS_S = 10
@@ -109,8 +109,8 @@ def _assign(data: dict[str, Any], assignment: str) -> None:
 def _parse(command_lines: list[list[str]]) -> list[Flags]:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    gc.disable()
-    from deployments.engine.arguments import parse
+    with importing():
+        from deployments.engine.arguments import parse
 
     return [parse(line) for line in command_lines]
 

@@ -64,6 +64,7 @@ class Frontend:
             raise ValueError(f"{args.model} does not generate text, which is all that grammargate serves.")
         self._app = build_app(args, tasks, engine.model_config)
         self._app.user_middleware = [each for each in self._app.user_middleware if each.cls is not CORSMiddleware]
+        self._app.middleware_stack = None  # so that it is built again: CORS is the ingress's
         await init_app_state(engine, self._app.state, args, tasks)
         self._app.state.server = SimpleNamespace(should_exit=False)  # vLLM's handler for a dead engine sets this
         await self._resources.enter_async_context(self._app.router.lifespan_context(self._app))

@@ -12,6 +12,7 @@ from admission.config import validated
 from admission.policy import Policy
 from deployments import calls
 from deployments.flags import HttpFlags
+from deployments.garbage import collect_by_the_clock
 from deployments.ingress import grpc_service
 from deployments.ingress.gate import Gate
 from deployments.ingress.listener import Listener
@@ -33,6 +34,7 @@ class Ingress:
         self._listener = Listener(self._app, listener) if listener else None
         self._tunnel = Tunnel(self._app, member.server, member.tasks)
         self._started = False
+        member.tasks.spawn(collect_by_the_clock())
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return self._app

@@ -21,6 +21,12 @@ def test_a_request_id_runs_through_the_reply_and_the_log(server):
     eventually(lambda: "request=trace-7 tenant=main" in server.log.read_text())
 
 
+def test_only_the_ingress_answers_for_cors(server):
+    reply = server.http.post("/v1/completions", json={"prompt": "Hi"}, headers={"origin": "http://page.test"})
+    assert reply.headers["access-control-allow-origin"] == "*"
+    assert reply.headers.get("vary", "").count("Origin") <= 1
+
+
 def test_an_id_that_could_forge_a_log_line_is_replaced(server):
     reply = server.http.get("/v1/models", headers={"x-request-id": "x tenant=other"})
     assert re.fullmatch("[0-9a-f]{24}", reply.headers["x-request-id"])
