@@ -70,10 +70,12 @@ class FairCache(Generic[V]):
         if key in self._entries:
             self._on_evict(self._unlink(key).value)
 
-    def pin(self, key: str, count: int) -> None:
-        """Adds `count` pins, which may be negative. A pinned entry is never evicted."""
-        self._entries[key].pins += count
+    def pin(self, key: str, count: int) -> int:
+        """Adds `count` pins, which may be negative, and returns how many there are. A pinned entry is never evicted."""
+        entry = self._entries[key]
+        entry.pins += count
         self._make_room(0, reused=True)
+        return entry.pins
 
     def resize(self, capacity: int) -> None:
         self.capacity = capacity

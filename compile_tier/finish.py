@@ -1,7 +1,6 @@
 """The finish check: a reply that ends normally is held to what its caller asked for."""
 
 import math
-from bisect import bisect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
@@ -13,12 +12,10 @@ from compile_tier.spec import Budget, Caller, Kind, Spec
 from compile_tier.workers.pool import Job, Lane, Pool, TooCostly
 
 _LANES = (
-    Lane(cpu_s=0.03, workers=2, niceness=0, queue=8192),
-    Lane(cpu_s=0.25, workers=1, niceness=5, queue=1024),
+    Lane(cpu_s=0.03, workers=2, niceness=0, queue=8192, max_size=16_000),
+    Lane(cpu_s=0.25, workers=1, niceness=5, queue=1024, max_size=128_000),
     Lane(cpu_s=math.inf, workers=1, niceness=10, queue=256),
 )
-# The sizes of schema that skip a lane. A worker that is killed there would never get to keep its validator.
-_TOO_LARGE_FOR_LANE = (16_000, 128_000)
 
 
 class Reply(NamedTuple):
@@ -94,8 +91,8 @@ class FinishCheck:
 
     async def _run(self, demand: Demand, function: str, source: str | bytes, text: str, param: str | None) -> None:
         budget = demand.budget
-        lane = bisect(_TOO_LARGE_FOR_LANE, len(source))
-        job = Job(function, (source, text), demand.caller, budget.check_seconds, budget.compile_memory_bytes, lane)
+        limits = budget.check_seconds, budget.compile_memory_bytes
+        job = Job(function, (source, text), demand.caller, *limits, size=len(source))
         try:
             violation: Violation | None = await self._pool.run(job)
         except TooCostly as killed:

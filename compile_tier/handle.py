@@ -2,13 +2,14 @@
 
 import hashlib
 import pathlib
+from typing import Self
 
 import msgspec
 from msgspec import Struct
 
 from admission.errors import Reason, Refusal
 from compile_tier.plan import Path, Program
-from compile_tier.spec import Caller
+from compile_tier.spec import Budget, Caller
 
 
 class Handle(Struct, frozen=True, array_like=True):
@@ -21,6 +22,11 @@ class Handle(Struct, frozen=True, array_like=True):
     load_ms: float
     caller: Caller
     mask_seconds: float
+
+    @classmethod
+    def of(cls, file: str, program: Program, caller: Caller, budget: Budget) -> Self:
+        exact = not program.form.unchecked
+        return cls(file, program.path, exact, program.open_ended, program.load_ms, caller, budget.mask_seconds)
 
 
 def write_program(folder: pathlib.Path, key: str, program: Program) -> tuple[str, int]:

@@ -22,9 +22,10 @@ _MAX_WAIT_S = 5.0
 
 
 def _busy_seconds() -> float:
-    """Of the average core. Work at a low priority holds nobody up, and does not count."""
-    times = psutil.cpu_times()
-    return (times.user + times.system + times.softirq) / (os.cpu_count() or 1)
+    """Of the average core that this process may use. Work at a low priority holds nobody up, and does not count."""
+    allowed = os.sched_getaffinity(0)
+    cores = [times for number, times in enumerate(psutil.cpu_times(percpu=True)) if number in allowed]
+    return sum(times.user + times.system + times.softirq for times in cores) / (len(cores) or 1)
 
 
 class Headroom:

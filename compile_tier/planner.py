@@ -1,6 +1,8 @@
 """Decides how a grammar is to run, by trying the engines on it in killable workers."""
 
 import math
+import time
+from collections import deque
 
 from msgspec import Struct
 
@@ -11,12 +13,12 @@ from compile_tier.vocabulary import Vocabulary
 from compile_tier.workers.pool import Job, Lane, Pool, TooCostly
 
 LANES = (
-    Lane(cpu_s=0.04, workers=2, niceness=0, queue=1024),
+    Lane(cpu_s=0.04, workers=2, niceness=0, queue=1024, max_size=32_000),
     Lane(cpu_s=0.2, workers=2, niceness=10, queue=512),
     Lane(cpu_s=1.0, workers=1, niceness=19, queue=64),
     Lane(cpu_s=math.inf, workers=1, niceness=19, queue=16),
 )
-_LARGE_SOURCE = 32_000  # characters, past which a job would often be killed in the first lane
+_RECENT_S = 1.0
 _UPGRADE_S = 1.0  # what XGrammar may spend on a grammar that llguidance already serves
 
 
@@ -43,6 +45,7 @@ class Planner:
     def __init__(self, lanes: tuple[Lane, ...] = LANES) -> None:
         self.pool = Pool("compile", "compile_tier.grammars.workbench", lanes)
         self.vocabularies: set[str] = set()
+        self._planned: deque[float] = deque(maxlen=1024)  # when
 
     async def learn(self, vocabulary: Vocabulary) -> None:
         if (digest := vocabulary.digest()) not in self.vocabularies:
@@ -50,21 +53,9 @@ class Planner:
             self.vocabularies.add(digest)
 
     async def plan(self, order: Order) -> Sealed:
-        self.pool.shares.admit(order.caller, self.pool.open_jobs)
-        key = order.spec.key()
-        draft = order.draft.open(key) if order.draft else None
-        quick = draft.programs[0] if draft else await self._llguidance(order)
-        if isinstance(quick, Program) and not order.settle:
-            return Sealed.of(Plan(key, (quick,), settled=False))
-        try:
-            results = (await self._xgrammar(order, only_engine=isinstance(quick, Refusal)), quick)
-        except Refusal as refusal:
-            if refusal.reason is Reason.OVERLOADED and isinstance(quick, Program):
-                return Sealed.of(Plan(key, (quick,), settled=False))  # better than a 503, and settled later
-            raise
-        if programs := tuple(each for each in results if isinstance(each, Program)):
-            return Sealed.of(Plan(key, programs, settled=True))
-        raise _combined(*(each for each in results if isinstance(each, Refusal)))
+        plan = await self._plan(order)
+        self._planned.append(time.monotonic())
+        return Sealed.of(plan)
 
     async def examine(self, asked: Examination) -> list[bool]:
         if not asked.finishing:
@@ -79,13 +70,33 @@ class Planner:
         return allowed
 
     def load(self) -> int:
-        """Queued work, for the autoscaler. A tenant's costly jobs count as one, however many they are."""
-        shares = self.pool.shares
-        return sum(1 if shares.sends_costly_jobs(tenant) else jobs for tenant, jobs in self.pool.open_jobs.items())
+        """Queued work, for the autoscaler. A tenant's costly jobs count as one, however many they are.
+
+        Other jobs count only as far as jobs are finishing, since a burst of costly ones is not yet known as such.
+        """
+        shares, open_jobs, since = self.pool.shares, self.pool.open_jobs, time.monotonic() - _RECENT_S
+        queued = sum(1 if shares.sends_costly_jobs(tenant) else jobs for tenant, jobs in open_jobs.items())
+        return min(queued, len(open_jobs) + sum(moment > since for moment in self._planned))
+
+    async def _plan(self, order: Order) -> Plan:
+        self.pool.shares.admit(order.caller, self.pool.open_jobs)
+        key = order.spec.key()
+        draft = order.draft.open(key) if order.draft else None
+        quick = draft.programs[0] if draft else await self._llguidance(order)
+        if isinstance(quick, Program) and not order.settle:
+            return Plan(key, (quick,), settled=False)
+        try:
+            results = (await self._xgrammar(order, only_engine=isinstance(quick, Refusal)), quick)
+        except Refusal as refusal:
+            if refusal.reason is Reason.OVERLOADED and isinstance(quick, Program):
+                return Plan(key, (quick,), settled=False)  # better than a 503, and settled later
+            raise
+        if programs := tuple(each for each in results if isinstance(each, Program)):
+            return Plan(key, programs, settled=True)
+        raise _combined(*(each for each in results if isinstance(each, Refusal)))
 
     async def _llguidance(self, order: Order) -> Program | Refusal:
-        lane = int(len(order.spec.source) > _LARGE_SOURCE)
-        return await self._build(order, Path.LLGUIDANCE, (order.spec,), order.spec.budget.compile_seconds, lane)
+        return await self._build(order, Path.LLGUIDANCE, (order.spec,), order.spec.budget.compile_seconds, lane=0)
 
     async def _xgrammar(self, order: Order, only_engine: bool) -> Program | Refusal:
         cpu_s = min(order.spec.budget.compile_seconds, math.inf if only_engine else _UPGRADE_S)
@@ -98,7 +109,8 @@ class Planner:
             return Refusal(Reason.GRAMMAR_INVALID, "turned off on this server")
         if path.engine in order.banned:
             return Refusal(Reason.GRAMMAR_TOO_COSTLY, "its masks went past their budget during decoding")
-        job = Job(f"build_{path.engine}", args, order.caller, cpu_s, order.spec.budget.compile_memory_bytes, lane)
+        memory_bytes, size = order.spec.budget.compile_memory_bytes, len(order.spec.source)
+        job = Job(f"build_{path.engine}", args, order.caller, cpu_s, memory_bytes, lane, size)
         try:
             result: Program | Refusal = await self.pool.run(job)
         except TooCostly as killed:

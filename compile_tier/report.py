@@ -1,11 +1,22 @@
 """What a caller learns from checking a grammar."""
 
-from collections.abc import Callable
-from typing import Any
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from admission.errors import Reason, Refusal
+from admission.request import Tool
 from compile_tier.finish import Demand, FinishCheck, Reply
-from compile_tier.plan import Program
+from compile_tier.plan import Form, Program
+from compile_tier.spec import Kind, Spec
+
+
+class Unchecked(NamedTuple):
+    """A keyword that is left to the finish check."""
+
+    param: str | None
+    pointer: str  # within that field
+    keyword: str
 
 
 async def example(finish: FinishCheck, demand: Demand, reply: Reply, allowed: bool) -> dict[str, Any]:
@@ -18,11 +29,7 @@ async def example(finish: FinishCheck, demand: Demand, reply: Reply, allowed: bo
     return {"allowed": allowed, "valid": True}
 
 
-def report(
-    program: Program, locate: Callable[[str], tuple[str | None, str]], examples: list[dict[str, Any]]
-) -> dict[str, Any]:
-    """`locate` gives, for a pointer into the grammar, the caller's field and the pointer within that field."""
-    unchecked = dict.fromkeys((*locate(pointer), keyword) for pointer, keyword in program.form.unchecked)
+def report(program: Program, unchecked: list[Unchecked], examples: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "object": "grammar.check",
         "engine": program.path.engine,
@@ -33,6 +40,39 @@ def report(
             "memory_bytes": program.memory_bytes,
         },
         "exact": not unchecked,
-        "checked_at_finish": [dict(zip(("param", "pointer", "keyword"), each, strict=True)) for each in unchecked],
+        "checked_at_finish": [each._asdict() for each in unchecked],
         "examples": examples,
     }
+
+
+def unchecked_in_fields(form: Form, spec: Spec, param: str | None, tools: Sequence[Tool] = ()) -> list[Unchecked]:
+    """Each keyword's place in what the caller sent, even if vLLM built the grammar from several tools."""
+    schemas = {tool.param: _bare(json.loads(tool.parameters)) for tool in tools if tool.parameters and spec.from_tools}
+    source = json.loads(spec.source) if schemas and spec.kind in (Kind.JSON, Kind.TAG) else None
+    fields = {_text(schema): field for field, schema in reversed(schemas.items())}
+    places = dict(_places(source, "", fields, {frozenset(schema) for schema in schemas.values()}))
+    found = []
+    for pointer, keyword in form.unchecked:
+        place = next((place for place in places if f"{pointer}/".startswith(f"{place}/")), "")
+        found.append(Unchecked(places.get(place, param), pointer.removeprefix(place), keyword))
+    masked = set(places.values())
+    unmasked = (field for field, schema in schemas.items() if schema and fields[_text(schema)] not in masked)
+    return [*dict.fromkeys(found), *(Unchecked(field, "", "parameters") for field in unmasked)]
+
+
+def _places(node: Any, pointer: str, fields: dict[str, str], shapes: set[frozenset[str]]) -> Iterator[tuple[str, str]]:
+    """The pointer of each tool's schema under `node`, with its field."""
+    if isinstance(node, dict) and frozenset(bare := _bare(node)) in shapes and (field := fields.get(_text(bare))):
+        yield pointer, field
+    elif isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _places(child, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}", fields, shapes)
+
+
+def _bare(schema: dict[str, Any]) -> dict[str, Any]:
+    """Without what a replica adds to a tool's parameters."""
+    return {key: value for key, value in schema.items() if key not in ("$id", "type")}
+
+
+def _text(schema: dict[str, Any]) -> str:
+    return json.dumps(schema, sort_keys=True)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from admission.errors import Reason, Refusal
 from compile_tier.cache import ENTRY_BYTES, FairCache
 from compile_tier.handle import Handle, write_program
-from compile_tier.plan import Path, Sealed
+from compile_tier.plan import Sealed
 from compile_tier.planner import Order
 from compile_tier.tasks import Background, SingleFlight
 
@@ -25,14 +25,11 @@ _PINNED_PER_FREE = 3  # so a lone tenant can pin three quarters of the store
 @dataclass
 class _Held:
     files: dict[str, int] = field(default_factory=dict)  # all that requests may still be running on
-    programs: list[tuple[str, Path, bool, bool, float]] = field(
-        default_factory=list
-    )  # as handles begin; preferred first
+    handles: list[Handle] = field(default_factory=list)  # one for each program, the preferred first
     settled: bool = False
     warm: bool = False  # the engine has loaded the first
     upgrade_after: float = 0.0
-    pins: int = 0
-    charged: Counter[str] = field(default_factory=Counter)
+    charged: Counter[str] = field(default_factory=Counter)  # while it is pinned
 
 
 class Store:
@@ -55,24 +52,23 @@ class Store:
     async def hold(self, key: str, order: Order) -> AsyncIterator[Handle]:
         """The program for one request. Its file stays until the block ends."""
         held = self._cache.get(key)
-        if held and held.programs and (held.settled or not order.settle) and time.monotonic() > held.upgrade_after:
+        if held and held.handles and (held.settled or not order.settle) and time.monotonic() > held.upgrade_after:
             held.upgrade_after = math.inf
             self._upgrades.spawn(self._upgrade(key, replace(order, settle=True, background=True), held))
-        if order.settle and held and held.programs and not held.settled:
+        if order.settle and held and held.handles and not held.settled:
             with suppress(Refusal):  # with the tier down or busy, the draft is better than an error
                 await self._fetch_once(key, order)
             held = self._cache.peek(key)
-        while not (held and held.programs):
+        while not (held and held.handles):
             await self._fetch_once(key, order)
             held = self._cache.peek(key)
         with self._pinned(key, held, order.caller.tenant):
-            program = held.programs[0 if held.warm or order.settle else -1]
-            yield Handle(*program, order.caller, order.spec.budget.mask_seconds)
+            yield replace(held.handles[0 if held.warm or order.settle else -1], caller=order.caller)
 
     def invalidate(self, key: str) -> None:
         """The next request asks the cluster again."""
         if held := self._cache.peek(key):
-            held.programs, held.settled, held.warm, held.upgrade_after = [], False, False, 0.0
+            held.handles, held.settled, held.warm, held.upgrade_after = [], False, False, 0.0
 
     def close(self) -> None:
         self._upgrades.cancel()
@@ -80,7 +76,7 @@ class Store:
     @contextmanager
     def _pinned(self, key: str, held: _Held, tenant: str) -> Iterator[None]:
         """The tenant that pins a plan first is charged for it, and always has to leave room for others."""
-        if not held.pins:
+        if not held.charged:
             size = sum(held.files.values()) + ENTRY_BYTES
             free = self._cache.capacity - self._pinned_bytes.total()
             if self._pinned_bytes[tenant] > _PINNED_PER_FREE * (free - size):
@@ -88,15 +84,13 @@ class Store:
                 raise Refusal(Reason.TOO_MANY_REQUESTS, message)
             held.charged = Counter({tenant: size})
             self._pinned_bytes += held.charged
-        held.pins += 1
         self._cache.pin(key, 1)
         try:
             yield
         finally:
-            held.pins -= 1
-            if not held.pins:
+            if not self._cache.pin(key, -1):
                 self._pinned_bytes -= held.charged
-            self._cache.pin(key, -1)
+                held.charged.clear()
 
     async def _upgrade(self, key: str, order: Order, held: _Held) -> None:
         with suppress(Refusal):
@@ -133,9 +127,7 @@ class Store:
             raise full
         held.files, held.settled = files, plan.settled
         named = zip(written, plan.programs, strict=True)
-        held.programs = [
-            (name, each.path, not each.form.unchecked, each.open_ended, each.load_ms) for (name, _), each in named
-        ]
+        held.handles = [Handle.of(name, each, order.caller, order.spec.budget) for (name, _), each in named]
 
     def _delete(self, held: _Held) -> None:
         for name in held.files:

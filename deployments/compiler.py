@@ -2,45 +2,35 @@
 
 import asyncio
 import time
-from collections import deque
 
 from compile_tier import metrics
-from compile_tier.plan import Sealed
-from compile_tier.planner import Order, Planner
+from compile_tier.planner import Planner
 from compile_tier.vocabulary import Vocabulary
 from deployments import calls
 from deployments.link.member import Member
 
 _CATCH_UP_S = 60.0
-_RECENT_S = 1.0
 
 
 class CompileActor:
     async def __init__(self) -> None:  # type: ignore[misc]
         self._planner = Planner()
-        self._planned: deque[float] = deque(maxlen=1024)  # when
-        metrics.LOAD.set_function(self._load)
+        metrics.LOAD.set_function(self._planner.load)
         self._member = Member(calls.COMPILE)
         server = self._member.server
         server.answer(calls.LEARN, self._learn)
-        server.answer(calls.PLAN, self._plan)
+        server.answer(calls.PLAN, self._planner.plan)
         server.answer(calls.EXAMINE, self._planner.examine)
         server.answer(calls.SUSPEND, self._suspend)
         await self._member.join()
         await self._catch_up()
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
-        return {"load": self._load()}
+        return {"load": self._planner.load()}
 
     async def __del__(self) -> None:
         await self._member.leave()
         self._planner.pool.close()
-
-    def _load(self) -> int:
-        """Open jobs count only as far as jobs are finishing: a burst of costly ones is not yet known as such."""
-        since = time.monotonic() - _RECENT_S
-        finished = sum(moment > since for moment in self._planned)
-        return min(self._planner.load(), len(self._planner.pool.open_jobs) + finished)
 
     async def _catch_up(self) -> None:
         """Until this one knows what the others know, Serve must not count it as fit to replace one of them."""
@@ -49,11 +39,6 @@ class CompileActor:
         known = self._planner.vocabularies
         while time.monotonic() < end and any(peer.advert.vocabularies - known for peer in others.live):
             await asyncio.sleep(0.1)
-
-    async def _plan(self, order: Order) -> Sealed:
-        sealed = await self._planner.plan(order)
-        self._planned.append(time.monotonic())
-        return sealed
 
     async def _learn(self, vocabulary: Vocabulary) -> None:
         await self._planner.learn(vocabulary)

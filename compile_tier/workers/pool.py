@@ -6,6 +6,7 @@ has its own workers and its own bounded queue, served in the order of `Shares.ra
 """
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ class Lane(NamedTuple):
     workers: int
     niceness: int
     queue: int
+    max_size: float = math.inf  # a larger job would mostly be killed here, and skips the lane
 
 
 class Job(NamedTuple):
@@ -39,6 +41,7 @@ class Job(NamedTuple):
     cpu_s: float
     memory_bytes: int
     first_lane: int = 0
+    size: int = 0  # of its source
 
 
 class TooCostly(Exception):
@@ -88,6 +91,8 @@ class Pool:
         self.open_jobs[job.caller.tenant] += 1
         try:
             for queue in self._queues[job.first_lane : -1]:
+                if job.size > queue.lane.max_size:
+                    continue
                 if queue.lane.cpu_s >= job.cpu_s:
                     break
                 try:

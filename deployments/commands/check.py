@@ -14,9 +14,10 @@ from admission.limits import Limits
 from admission.request import Constraint, ModelFacts, Route, Whitespace
 from compile_tier.finish import Demand, FinishCheck, Reply
 from compile_tier.planner import Examination, Order, Planner
-from compile_tier.report import example, report
+from compile_tier.report import example, report, unchecked_in_fields
 from compile_tier.spec import Budget, Caller, Kind, Spec
 from compile_tier.vocabulary import Vocabulary
+from deployments.garbage import importing
 from deployments.settings import Settings
 
 _CALLER = Caller("check")
@@ -54,7 +55,8 @@ async def _check_all(args: Namespace, limits: Limits) -> int:
 def _vocabulary(name: str) -> Vocabulary:
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-    from deployments.engine.vocabulary import vocabulary_named
+    with importing():
+        from deployments.engine.vocabulary import vocabulary_named
 
     try:
         return vocabulary_named(name)
@@ -89,7 +91,7 @@ async def _check(planner: Planner, finish: FinishCheck, spec: Spec, texts: list[
     allowed = await planner.examine(Examination(spec, _CALLER, program, texts)) if texts else []
     demand = Demand(Constraint(), spec, _CALLER, spec.budget)
     examples = [await example(finish, demand, Reply(text), passed) for text, passed in zip(texts, allowed, strict=True)]
-    return report(program, lambda pointer: (None, pointer), examples)
+    return report(program, unchecked_in_fields(program.form, spec, None), examples)
 
 
 async def _unneeded(spec: Spec, caller: Caller, text: str) -> bool:

@@ -9,11 +9,11 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 
 from admission.errors import Reason, Refusal
-from compile_tier.report import example, report
-from compile_tier.spec import Spec
+from compile_tier.report import example, report, unchecked_in_fields
 from deployments.engine import errors
 from deployments.engine.exchange import CURRENT, Exchange
-from deployments.engine.grammars import Asked, Grammars, naming
+from deployments.engine.grammars import Grammars, naming
+from deployments.engine.transcript import Finished
 
 
 async def check(exchange: Exchange, state: Any, grammars: Grammars) -> dict[str, Any]:
@@ -35,11 +35,12 @@ async def check(exchange: Exchange, state: Any, grammars: Grammars) -> dict[str,
         exchange.masked_from_start = True  # an example is what the masks see: the text that follows any reasoning
         for text, passed in zip(texts, allowed, strict=True):
             token_ids = await asyncio.to_thread(tokenizer.encode, text, add_special_tokens=False)
-            reply = grammars.reply(exchange, text, token_ids, whole=passed, exact=passed and handle.exact)
+            reply = grammars.reply(exchange, Finished(text, token_ids, whole=passed), exact=passed and handle.exact)
             examples.append(await example(grammars.finish, asked.demand, reply, passed))
     except Refusal as refusal:
         raise naming(refusal, asked.param) from None
-    return report(program, _Locator(spec, asked), examples)
+    unchecked = unchecked_in_fields(program.form, spec, asked.param, asked.demand.constraint.tools)
+    return report(program, unchecked, examples)
 
 
 async def _structured_outputs(exchange: Exchange, state: Any, fields: dict[str, Any]) -> Any:
@@ -47,8 +48,8 @@ async def _structured_outputs(exchange: Exchange, state: Any, fields: dict[str, 
     CURRENT.set(exchange)
     try:
         request = ChatCompletionRequest(messages=[{"role": "user", "content": "."}], **fields)
-        # Only tools make vLLM derive a grammar, except for gpt-oss, whose replies come in channels.
-        if not request.tools and state.engine_client.model_config.hf_config.model_type != "gpt_oss":
+        # Only tools make vLLM derive a grammar, unless the model's replies come in Harmony's channels.
+        if not request.tools and not state.openai_serving_chat.online_renderer.use_harmony:
             return request.extract_structured_outputs()
         rendered = await state.openai_serving_chat.render_chat_request(request)
     except ValidationError as error:
@@ -59,30 +60,3 @@ async def _structured_outputs(exchange: Exchange, state: Any, fields: dict[str, 
     if isinstance(rendered, ErrorResponse):
         raise errors.from_error_body(None, rendered.model_dump_json().encode(), admitted)
     return request.extract_structured_outputs()
-
-
-class _Locator:
-    """Finds which of the caller's schemas a pointer leads into, in a grammar that vLLM built from them."""
-
-    def __init__(self, spec: Spec, asked: Asked) -> None:
-        self._param = asked.param
-        self._source = json.loads(spec.source) if spec.from_tools and spec.source.startswith("{") else None
-        tools = asked.demand.constraint.tools
-        self._schemas = [(tool.param, json.loads(tool.parameters)) for tool in tools if tool.parameters]
-
-    def __call__(self, pointer: str) -> tuple[str | None, str]:
-        node, steps = self._source, pointer.split("/")[1:]
-        while node is not None:
-            for param, schema in self._schemas:
-                if isinstance(node, dict) and _bare(node) == _bare(schema):
-                    return param, "".join(f"/{step}" for step in steps)
-            if not steps:
-                break
-            step = steps.pop(0).replace("~1", "/").replace("~0", "~")
-            node = node[int(step)] if isinstance(node, list) else node.get(step)
-        return self._param, pointer
-
-
-def _bare(schema: dict[str, Any]) -> dict[str, Any]:
-    """Without what the hooks add to a tool's parameters."""
-    return {key: value for key, value in schema.items() if key not in ("$id", "type")}

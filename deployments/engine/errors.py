@@ -1,6 +1,7 @@
 """Turns vLLM's own errors into refusals that name the caller's field."""
 
 import re
+from collections.abc import Iterable
 
 import msgspec
 import orjson
@@ -52,19 +53,14 @@ def engine_dead() -> Refusal:
     return Refusal(Reason.UNAVAILABLE, "The model's engine stopped, and is being replaced. Retry the request.", None, 5)
 
 
-def logprobs_field(admitted: Admitted) -> str | None:
-    return _field(None, "prompt_logprobs top_logprobs logprobs logprob_token_ids include", admitted)
+def first_sent(names: Iterable[str], admitted: Admitted) -> str | None:
+    sent = msgspec.json.decode(admitted.body, type=dict[str, msgspec.Raw]).keys() - {"model"}
+    return next((name for name in names if name in sent), None)
 
 
 def _field(param: str | None, message: str, admitted: Admitted) -> str | None:
     """Many of vLLM's errors give the field only in their text."""
-    sent = msgspec.json.decode(admitted.body, type=dict[str, msgspec.Raw]).keys() - {"model"}
-    head = re.split(r"[.\[]", param)[0] if param else None
-    if head in sent:
-        return param
-    words = re.findall(r"\w+", message[:_MAX_MESSAGE].replace("tool choice", "tool_choice"))
-    for word in filter(None, [head, *words]):
-        for name in (word, *_SPELLINGS.get(word, ())):
-            if name in sent:
-                return name
-    return param or next((name for name in _PROMPT if name in sent), None)
+    head = re.split(r"[.\[]", param or "")[0]
+    words = [head, *re.findall(r"\w+", message[:_MAX_MESSAGE].replace("tool choice", "tool_choice"))]
+    found = first_sent((name for word in words for name in (word, *_SPELLINGS.get(word, ()))), admitted)
+    return param if found == head else found or param or first_sent(_PROMPT, admitted)

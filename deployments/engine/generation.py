@@ -4,7 +4,6 @@ import asyncio
 import copy
 import logging
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
@@ -24,8 +23,10 @@ from deployments.engine.exchange import CURRENT, Exchange
 from deployments.engine.grammars import Asked, Grammars, encode_handle, naming
 from deployments.engine.seam import CALLER, from_engine_message
 from deployments.engine.traffic import Traffic
+from deployments.engine.transcript import Transcript, starts_masked
 
 _AS_OBJECTS = 10  # how much dearer an entry is where vLLM makes a pydantic object of it
+_LOGPROBS_FIELDS = ("prompt_logprobs", "top_logprobs", "logprobs", "logprob_token_ids", "include")
 
 logger = logging.getLogger(__name__)
 
@@ -45,17 +46,10 @@ class Generation:
         # Tool parsers are only sound token by token.
         if deltas and params.stream_interval is None and not forward.admitted.constraint.tools:
             params.stream_interval = traffic.stream_interval(forward.caller.tenant)
-        if asked.spec and exchange.parser is None:
-            options["reasoning_ended"] = True  # on a route that parses no reasoning, all the text is constrained
-        elif asked.spec:
-            ended = options.get("reasoning_ended")
-            if ended is None:
-                ended = exchange.parser.is_reasoning_end(prompt.get("prompt_token_ids", []))
-            options["reasoning_ended"] = ended or options.get("reasoning_ended")
-            own_grammar = exchange.request._grammar_from_parser  # which has a place for reasoning
-            exchange.masked_from_start = ended and not own_grammar and exchange.masked_from_start is not False
+        if asked.spec:
+            options["reasoning_ended"] = starts_masked(exchange, prompt, options.get("reasoning_ended"))
         checked = asked.demand.content or asked.demand.binds_tools
-        parts: defaultdict[int, list[Any]] = defaultdict(list)
+        transcript = Transcript(params, deltas, self._tokenizer, exchange.parser, options.get("reasoning_ended"))
         handle = None
         try:
             async with AsyncExitStack() as stack:
@@ -68,12 +62,11 @@ class Generation:
                     if params.num_logprobs is not None or params.prompt_logprobs is not None:
                         _count_logprobs(exchange, output)
                     for choice in output.outputs:
-                        if checked and (deltas or choice.finish_reason):
-                            parts[choice.index].append((choice.text, choice.token_ids))
                         if choice.finish_reason == "error" and handle:
                             raise no_token_allowed()
-                        if checked and choice.finish_reason not in (None, "length", "abort", "error"):
-                            await self._check(exchange, asked, params, options, parts.pop(choice.index), choice, handle)
+                        if checked and (finished := transcript.add(choice)):
+                            reply = self._grammars.reply(exchange, finished, exact=bool(handle and handle.exact))
+                            await self._grammars.finish.require(asked.demand, reply)
                     yield output
         except Exception as error:
             refusal = await self._explain(error, exchange, asked, handle)
@@ -89,27 +82,6 @@ class Generation:
         exchange.timing["grammar"] = f'dur={1e3 * (time.perf_counter() - start):.1f};desc="{handle.path}"'
         metrics.GRAMMAR_RUNS.labels(handle.path).inc()
         return handle
-
-    async def _check(
-        self,
-        exchange: Exchange,
-        asked: Asked,
-        params: Any,
-        options: dict[str, Any],
-        parts: list[Any],
-        choice: Any,
-        handle: Handle | None,
-    ) -> None:
-        text = "".join(text for text, _ in parts)
-        token_ids = [token for _, tokens in parts for token in tokens]
-        cut = choice.finish_reason != "stop" or isinstance(choice.stop_reason, str)
-        if params.include_stop_str_in_output and not cut:
-            text = text.removesuffix(self._tokenizer.decode(token_ids[-1:]))
-        reasoner = exchange.parser and exchange.parser.reasoning_parser
-        # No mask binds a sequence that is still reasoning.
-        masked = not reasoner or options.get("reasoning_ended") or exchange.parser.is_reasoning_end(token_ids)
-        whole, exact = masked and not cut and not params.ignore_eos, bool(handle and handle.exact)
-        await self._grammars.finish.require(asked.demand, self._grammars.reply(exchange, text, token_ids, whole, exact))
 
     async def _explain(self, error: Exception, exchange: Exchange, asked: Asked, handle: Handle | None) -> Refusal:
         refusal = from_engine_message(str(error)) if isinstance(error, VLLMValidationError) else None
@@ -138,4 +110,4 @@ def _count_logprobs(exchange: Exchange, output: Any) -> None:
             f"The log probabilities to send at once weigh {exchange.logprobs:,}; the limit is {most:,} "
             "(max_logprobs_at_once). Ask for fewer, or stream the reply."
         )
-        raise Refusal(Reason.LIMIT_EXCEEDED, message, errors.logprobs_field(admitted))
+        raise Refusal(Reason.LIMIT_EXCEEDED, message, errors.first_sent(_LOGPROBS_FIELDS, admitted))

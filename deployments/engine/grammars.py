@@ -20,6 +20,7 @@ from compile_tier.store import Store
 from deployments.engine.exchange import Exchange
 from deployments.engine.seam import from_engine_message
 from deployments.engine.traffic import Traffic
+from deployments.engine.transcript import Finished
 from deployments.tier_client import TierClient
 
 _SUSPENSION = 100  # times the stall: so one tenant's overruns take at most 1% of the others' time
@@ -70,7 +71,8 @@ class Grammars:
     async def examine(self, spec: Spec, handle: Handle, texts: list[str], finishing: bool = False) -> list[bool]:
         return await self._tier.examine(Examination(spec, handle.caller, self.program(handle), texts, finishing))
 
-    def reply(self, exchange: Exchange, text: str, token_ids: list[int], whole: bool, exact: bool) -> Reply:
+    def reply(self, exchange: Exchange, finished: Finished, exact: bool) -> Reply:
+        text, token_ids, whole = finished
         if exchange.parser is None:
             return Reply(text, (), whole, exact)
         _, content, calls = exchange.parser.parse(

@@ -1,6 +1,5 @@
 """What the builder asks of Ray."""
 
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +8,6 @@ from ray import serve
 from admission.config import ConfigError
 from deployments import app
 from deployments.autoscaling import by_reported_load
-from deployments.compiler import CompileActor
 from deployments.flags import Flags, HttpFlags
 from deployments.settings import Settings
 
@@ -72,10 +70,3 @@ def test_the_autoscaler_follows_reported_load_and_holds_still_without_any(loads,
     config = SimpleNamespace(target_ongoing_requests=3)
     context = SimpleNamespace(aggregated_metrics={"load": loads}, target_num_replicas=2, config=config)
     assert by_reported_load(context)[0] == wanted
-
-
-@pytest.mark.parametrize(("finished_ago", "wanted"), [([], 1), ([60.0] * 20, 1), ([-60.0] * 4, 5), ([-60.0] * 20, 16)])
-def test_a_tenants_open_jobs_grow_the_pool_only_as_far_as_jobs_are_finishing(finished_ago, wanted):
-    planner = SimpleNamespace(load=lambda: 16, pool=SimpleNamespace(open_jobs={"tenant": 16}))
-    actor = SimpleNamespace(_planner=planner, _planned=[time.monotonic() - ago for ago in finished_ago])
-    assert CompileActor._load(actor) == wanted

@@ -1,6 +1,8 @@
 """The planner and the finish check, with real workers."""
 
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 import pytest_asyncio
@@ -13,6 +15,7 @@ from compile_tier.finish import Demand, FinishCheck, Reply
 from compile_tier.plan import Path
 from compile_tier.planner import Order, Planner
 from compile_tier.spec import Kind
+from compile_tier.workers.shares import Shares
 from tests.compile_tier.tiny import ALICE, BUDGET, spec
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -110,3 +113,9 @@ async def test_a_check_that_is_too_costly_is_killed_and_the_next_one_runs(outcom
     budget = replace(BUDGET, check_seconds=0.1)
     assert await outcome(Reply("null"), hostile, budget=budget) == (Reason.CHECK_TOO_COSTLY, "field")
     assert await outcome(Reply("1"), spec('{"type": "integer"}', Kind.JSON)) is None
+
+
+@pytest.mark.parametrize(("finished_ago", "wanted"), [([], 1), ([60.0] * 20, 1), ([-60.0] * 4, 5), ([-60.0] * 20, 16)])
+async def test_a_tenants_open_jobs_grow_the_pool_only_as_far_as_jobs_are_finishing(finished_ago, wanted):
+    pool = SimpleNamespace(open_jobs={"tenant": 16}, shares=Shares())
+    assert Planner.load(SimpleNamespace(pool=pool, _planned=[time.monotonic() - ago for ago in finished_ago])) == wanted

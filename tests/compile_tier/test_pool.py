@@ -17,7 +17,9 @@ from tests.compile_tier.tiny import ALICE, BOB
 
 @pytest.fixture
 async def pool():
-    made = Pool("test", "tests.compile_tier.jobs", [Lane(0.05, 1, 0, queue=3), Lane(math.inf, 1, 0, queue=3)])
+    made = Pool(
+        "test", "tests.compile_tier.jobs", [Lane(0.05, 1, 0, queue=3, max_size=9), Lane(math.inf, 1, 0, queue=3)]
+    )
     yield made
     made.close()
 
@@ -43,6 +45,11 @@ async def test_a_worker_stays_warm_between_jobs_and_survives_an_exception(pool):
     with pytest.raises(KeyError, match="as asked"):
         await pool.run(job("fail"))
     assert await pool.run(job("pid")) == first != os.getpid()
+
+
+async def test_a_job_too_large_for_a_lane_starts_in_the_next(pool):
+    pids = [await pool.run(job("pid")._replace(size=size)) for size in (0, 9, 10)]
+    assert pids[0] == pids[1] != pids[2]
 
 
 async def test_native_code_is_killed_at_its_deadline_and_its_worker_replaced(pool, tmp_path):
