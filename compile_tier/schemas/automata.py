@@ -65,11 +65,11 @@ def _explore(matching: Many[Regex], avoiding: Many[Regex]) -> Iterator[dict[int,
         if len(states) > _MAX_STATES:
             raise _Beyond
         steps = [[step for tail in tails for step in _steps(tail)] for tails in state]
-        classes = frozenset(chars for each in steps for chars, _ in each)
+        classes = [{chars for chars, _ in each} for each in steps]
         spans: dict[int, list[tuple[int, int]]] = {}
-        for taken, ranges in _partition(classes):
-            after = tuple(frozenset([tail for chars, tail in each if chars in taken]) for each in steps)
-            if all(after[: len(matching)]):
+        for taken, ranges in _partition(frozenset().union(*classes)):
+            if not any(map(taken.isdisjoint, classes[: len(matching)])):
+                after = tuple([frozenset([tail for chars, tail in each if chars in taken]) for each in steps])
                 if after not in numbers:
                     numbers[after] = len(states)
                     states.append(after)

@@ -144,19 +144,18 @@ def _gives_up_on(schema: str) -> bool:
     return "Unable to determine" in LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(f"start: %json {schema}"))
 
 
-@lru_cache(1024)
 def _text(regex: Regex) -> str:
+    return anchored(with_leaves(regex, _guarded))
+
+
+def _guarded(leaf: Regex) -> Regex:
     """llguidance lets a class that holds every control character take any escape, so that [^"] admits a quote.
 
     Such a class is written without NUL.
     """
-
-    def guarded(leaf: Regex) -> Regex:
-        if isinstance(leaf, Chars) and without(_ALSO_ESCAPED, leaf.ranges) and leaf.ranges != _NUL:
-            return Chars(without(leaf.ranges, _NUL))
-        return Named(leaf.text.replace("[^", "[^\\x00")) if isinstance(leaf, Named) else leaf
-
-    return anchored(with_leaves(regex, guarded))
+    if isinstance(leaf, Chars) and without(_ALSO_ESCAPED, leaf.ranges) and leaf.ranges != _NUL:
+        return Chars(without(leaf.ranges, _NUL))
+    return Named(leaf.text.replace("[^", "[^\\x00")) if isinstance(leaf, Named) else leaf
 
 
 def _steps(step: Fraction) -> Iterator[Fraction]:
@@ -203,7 +202,7 @@ def _none_of(names: list[str]) -> str:
     if not tails:
         return "(?s:.+)"
     walks = "|".join(first + _none_of(rest) for first, rest in tails.items())
-    guard = "\\x00" if any(name[:1] in ('"', "\\", "\x7f") for name in names) else ""  # as in _text
+    guard = "\\x00" if any(name[:1] in ('"', "\\", "\x7f") for name in names) else ""  # as in _guarded
     return f"(?:[^{guard}{''.join(tails)}](?s:.*)|{walks}{'' if '' in names else '|'})"
 
 

@@ -153,13 +153,13 @@ def _intersection(regexes: list[Regex]) -> Regex | None:
 
 def _unescaped(regex: Regex) -> Regex:
     """Only the strings in which JSON escapes nothing."""
+    return with_leaves(regex, _narrowed)
 
-    def narrowed(leaf: Regex) -> Regex:
-        if not isinstance(leaf, Chars):
-            raise _Unspellable
-        return Chars(without(leaf.ranges, _ESCAPED))
 
-    return with_leaves(regex, narrowed)
+def _narrowed(leaf: Regex) -> Regex:
+    if not isinstance(leaf, Chars):
+        raise _Unspellable
+    return Chars(without(leaf.ranges, _ESCAPED))
 
 
 def _is_flat(regex: Regex) -> bool:

@@ -1,5 +1,6 @@
 """The one way in which jsonschema-rs is set up: offline, with formats asserted."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,11 @@ def build(schema: dict[str, Any] | bool) -> jsonschema_rs.Validator:
     return jsonschema_rs.Draft202012Validator(schema, validate_formats=True, offline=True, pattern_options=_REGEXES)
 
 
+@lru_cache(256)
+def searcher(source: str) -> Callable[[str], bool]:
+    return build({"pattern": source}).is_valid
+
+
 @lru_cache(1024)
 def strict_pattern(source: str) -> str:
     """The pattern in a spelling that jsonschema-rs takes. Raises ValueError if there is none.
@@ -21,8 +27,8 @@ def strict_pattern(source: str) -> str:
     Browsers and Python read `[\\w-.]` or a bare `{`, so real schemas hold them.
     """
     try:
-        build({"pattern": source})
+        searcher(source)
     except ValueError:
         source = write(parse(source))
-        build({"pattern": source})
+        searcher(source)
     return source

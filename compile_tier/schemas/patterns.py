@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from compile_tier.schemas.automata import combine
 from compile_tier.schemas.formats import FORMATS
-from compile_tier.schemas.matching import build
+from compile_tier.schemas.matching import build, searcher
 from compile_tier.schemas.regex import (
     ANYTHING,
     EMPTY,
@@ -45,14 +45,13 @@ def _pattern(
     return Pattern(keyword, matches, tuple(regexes), shortest, longest, sound, complete)
 
 
-@lru_cache(256)
 def matcher(regex: Regex) -> Callable[[str], bool]:
-    return build({"pattern": anchored(regex)}).is_valid
+    return searcher(anchored(regex))
 
 
 @lru_cache(1024)
 def of_pattern(source: str) -> Pattern:
-    matches = build({"pattern": source}).is_valid
+    matches = searcher(source)
     try:
         tree = parse(source)
     except ValueError:

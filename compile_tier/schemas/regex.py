@@ -9,31 +9,32 @@ from msgspec import Struct
 Ranges = tuple[tuple[int, int], ...]  # of code points: sorted, apart, and with both ends included
 
 
-class Chars(Struct, frozen=True, cache_hash=True):
+# Trees hold no cycles, and caches keep so many that the collector's passes over them would delay a compile.
+class Chars(Struct, frozen=True, cache_hash=True, gc=False):
     ranges: Ranges
 
 
-class Named(Struct, frozen=True):
+class Named(Struct, frozen=True, gc=False):
     """One character from a class that uses Unicode properties, whose tables only the engines have."""
 
     text: str
 
 
-class Sequence(Struct, frozen=True, cache_hash=True):
+class Sequence(Struct, frozen=True, cache_hash=True, gc=False):
     parts: tuple["Regex", ...]
 
 
-class Either(Struct, frozen=True, cache_hash=True):
+class Either(Struct, frozen=True, cache_hash=True, gc=False):
     options: tuple["Regex", ...]
 
 
-class Repeat(Struct, frozen=True, cache_hash=True):
+class Repeat(Struct, frozen=True, cache_hash=True, gc=False):
     body: "Regex"
     low: int
     high: int | None
 
 
-class Look(Struct, frozen=True):
+class Look(Struct, frozen=True, gc=False):
     """Takes no text: an anchor, a word boundary, or a lookaround and its body."""
 
     text: str
@@ -98,7 +99,9 @@ def literal(text: str) -> Regex:
     return sequence(*(Chars(((ord(char), ord(char)),)) for char in text))
 
 
+@lru_cache(4096)
 def with_leaves(regex: Regex, change: Callable[[Chars | Named | Look], Regex]) -> Regex:
+    """Subtrees repeat, so `change` may see a leaf only once."""
     match regex:
         case Sequence(parts):
             return sequence(*(with_leaves(part, change) for part in parts))
@@ -125,6 +128,7 @@ def widths(regex: Regex) -> tuple[int, float]:
     return (0, 0) if isinstance(regex, Look) else (1, 1)
 
 
+@lru_cache(4096)
 def write(regex: Regex) -> str:
     match regex:
         case Chars(ranges):
