@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from compile_tier.schemas.difference import Difference, Inexact
 from compile_tier.schemas.document import Node
-from compile_tier.schemas.keywords import constants, own_shapes
+from compile_tier.schemas.keywords import OWN_KEYWORDS, constants, own_shapes
 from compile_tier.schemas.rivals import Rivals
 from compile_tier.schemas.shapes import (
     EVERY,
@@ -35,7 +35,7 @@ _PROBE_DEPTH = 4  # how far down `is_empty` looks for a contradiction
 
 _ANYTHING = list(EVERY.values())
 _OPEN = Rule({}, rest=())
-_APPLICATORS = frozenset(["$ref", "allOf", "anyOf", "enum", "const"])
+_APPLICATORS = frozenset(["$ref", "allOf", "anyOf", "oneOf", "enum", "const"])
 _BRANCHING = frozenset(["anyOf", "oneOf", "not", "if", "dependentSchemas", "enum", "const", "contains"])
 
 
@@ -106,6 +106,8 @@ class Algebra:
     def _apply(self, node: Node) -> list[Shape]:
         keywords = node.keywords
         own = own_shapes(node)
+        if OWN_KEYWORDS.issuperset(keywords):
+            return own
         # Properties are written in the order in which the schema lists them, across applicators too.
         anchor = "properties" if "properties" in keywords else next(iter(keywords))
         shapes = _ANYTHING
@@ -113,7 +115,7 @@ class Algebra:
         for keyword, value in keywords.items():
             if keyword == anchor:
                 shapes = self._both(shapes, own, Unchecked(node.pointer, keyword))
-            if keyword in _APPLICATORS or keyword == "oneOf":
+            if keyword in _APPLICATORS:
                 cause = Unchecked(node.pointer, keyword)
                 if keyword in ("enum", "const"):
                     unions = [constants(value if keyword == "enum" else [value], node)]

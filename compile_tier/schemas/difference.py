@@ -129,7 +129,7 @@ class Difference:
             if name not in present:
                 yield a.lacking(name)
         for name in dict.fromkeys([*(name for rule in a.rules + b.rules for name in rule.properties), *present]):
-            if (term := self._outside(a.value(name), b.value(name))) is not None:
+            if (asked := b.value(name)) and (term := self._outside(a.value(name), asked)) is not None:
                 yield a.having(name, term)
         if self._may_stray(a, b):
             stray = replace(a, stray=True, fewest=max(a.fewest, 1))

@@ -111,7 +111,7 @@ class _Reader:
         if _KIND_OF[keyword] == "named":
             if not isinstance(value, dict) and value != []:
                 raise invalid(pointer, f"{keyword} must be an object")
-            _require_utf8_json(list(value), pointer)
+            _require_utf8_json("".join(value), pointer)
             named: dict[str, Node | list[str]] = {}
             for name, each in dict(value).items():
                 at = below(pointer, name)
@@ -183,7 +183,7 @@ def _require_utf8_json(value: Any, pointer: str) -> None:
 def _names(value: Any, pointer: str) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
         raise invalid(pointer, "a list of property names is expected")
-    _require_utf8_json(value, pointer)
+    _require_utf8_json("".join(value), pointer)
     return list(dict.fromkeys(value))
 
 

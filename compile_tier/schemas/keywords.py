@@ -131,3 +131,4 @@ _MAKERS: dict[str, tuple[frozenset[str], Callable[[Node], Shape] | None]] = {
         _object,
     ),
 }
+OWN_KEYWORDS = frozenset(["type"]).union(*(keywords for keywords, _ in _MAKERS.values()))

@@ -25,7 +25,10 @@ class Language:
             raise invalid(self._blame(self.root, set()), "no value can satisfy it")
 
     def branches(self, term: Term) -> list[Branch]:
-        alive = [each for each in self._of(term) if all(map(self._any_inhabited, _needs(each)))]
+        """Those of a term that is inhabited."""
+        if len(candidates := self._of(term)) == 1:
+            return candidates
+        alive = [each for each in candidates if all(map(self._any_inhabited, _needs(each)))]
         if any(isinstance(each, Layout) and not each.invents for each in alive):
             return [each for each in alive if not (isinstance(each, Layout) and each.invents)]
         return alive

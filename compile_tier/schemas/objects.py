@@ -1,6 +1,6 @@
 """Lays an object out as engines need it: members in one order, then further keys by disjoint regexes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 from math import inf
 
@@ -65,8 +65,10 @@ def layouts(shape: Object, algebra: Algebra, closed: bool) -> list[Layout]:
     return split
 
 
-def _outermost(rules: tuple[Rule, ...]) -> list[Rule]:
+def _outermost(rules: tuple[Rule, ...]) -> Sequence[Rule]:
     """The rules that give the keys their order. One that only refines some names of the longest list does not."""
+    if len(rules) == 1:
+        return rules
     names = max((rule.properties.keys() for rule in rules if rule.lists), key=len, default=frozenset[str]())
     return [rule for rule in rules if not rule.properties.keys() < names]
 

@@ -5,7 +5,7 @@ A shape describes its children by terms, which are expanded only on demand, so r
 
 from fractions import Fraction
 from math import ceil, floor, gcd, inf, lcm
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ from compile_tier.schemas.document import Node
 from compile_tier.schemas.patterns import Pattern
 
 _MAX_LISTED_NUMBERS = 256
+
+_Part = TypeVar("_Part")
 
 
 class Unchecked(Struct, frozen=True, order=True):
@@ -52,7 +54,8 @@ def plain_type(term: Term) -> str | None:
     return None
 
 
-def join(first: Term, second: Term) -> Term:
+def join(first: tuple[_Part, ...], second: tuple[_Part, ...]) -> tuple[_Part, ...]:
+    """The parts of both, each once. For terms, that is the values that obey both."""
     return tuple(dict.fromkeys(first + second)) if first and second else first or second
 
 
@@ -163,16 +166,18 @@ class Object(Struct, frozen=True, eq=False):
     kind: str = "object"
 
     def value(self, name: str) -> Term:
-        if len(self.rules) == 1:
-            return self.rules[0].value(name)
-        return tuple({part: None for rule in self.rules for part in rule.value(name)})
+        term: Term = ()
+        for rule in self.rules:
+            if name in rule.properties or rule.patterns or rule.rest:
+                term = join(term, rule.value(name))
+        return term
 
     def present(self) -> tuple[str, ...]:
-        return _union(self.required, self.tested)
+        return join(self.required, self.tested)
 
     def having(self, name: str, term: Term = ()) -> "Object":
         rules = (*self.rules, Rule({name: term})) if term else self.rules
-        return replace(self, rules=rules, tested=_union(self.tested, (name,)))
+        return replace(self, rules=rules, tested=join(self.tested, (name,)))
 
     def lacking(self, name: str) -> "Object":
         return replace(self, rules=(*self.rules, Rule({name: NEVER})))
@@ -207,7 +212,7 @@ def causes(shape: Shape, *keywords: str) -> tuple[Unchecked, ...]:
 
 
 def loosened(shape: Shape, *loose: Unchecked) -> Shape:
-    return replace(shape, loose=_union(shape.loose, loose)) if loose else shape
+    return replace(shape, loose=join(shape.loose, loose)) if loose else shape
 
 
 def meet(a: Shape, b: Shape) -> Shape | None:
@@ -218,6 +223,17 @@ def meet(a: Shape, b: Shape) -> Shape | None:
         return b
     both: Shape
     match a, b:
+        case Object(), Object():
+            both = Object(
+                join(a.rules, b.rules),
+                join(a.required, b.required),
+                join(a.tested, b.tested),
+                a.stray or b.stray,
+                join(a.names, b.names),
+                max(a.fewest, b.fewest),
+                min(a.most, b.most),
+                join(a.nodes, b.nodes),
+            )
         case Choice(), Choice():
             others = set(b.values)
             both = Choice(a.kind, tuple(value for value in a.values if value in others), a.nodes)
@@ -227,7 +243,7 @@ def meet(a: Shape, b: Shape) -> Shape | None:
             high = min(a.high, b.high, key=lambda bound: (bound[0], not bound[1]))
             both = Number(max(a.low, b.low), high, _common_step(a.step, b.step), a.nodes + b.nodes)
         case String(), String():
-            patterns = _union(a.patterns, b.patterns)
+            patterns = join(a.patterns, b.patterns)
             known = [regex for pattern, _ in patterns if pattern.complete for regex in pattern.regexes]
             if a.patterns and b.patterns and len(known) > 1 and disjoint(*known):
                 return None
@@ -239,19 +255,8 @@ def meet(a: Shape, b: Shape) -> Shape | None:
                 max(a.fewest, b.fewest),
                 min(a.most, b.most),
                 a.unique + b.unique,
-                _union(a.contains, b.contains),
+                join(a.contains, b.contains),
                 a.nodes + b.nodes,
-            )
-        case Object(), Object():
-            both = Object(
-                _union(a.rules, b.rules),
-                _union(a.required, b.required),
-                _union(a.tested, b.tested),
-                a.stray or b.stray,
-                join(a.names, b.names),
-                max(a.fewest, b.fewest),
-                min(a.most, b.most),
-                _union(a.nodes, b.nodes),
             )
         case _:
             return None
@@ -261,6 +266,8 @@ def meet(a: Shape, b: Shape) -> Shape | None:
 def is_void(shape: Shape) -> bool:
     """Whether the shape's own bounds leave no value, whatever its children are."""
     match shape:
+        case Object():
+            return max(shape.fewest, len(shape.present())) > shape.most
         case Choice():
             return not shape.values
         case Number(low=(low, above), high=(high, under)):
@@ -273,13 +280,7 @@ def is_void(shape: Shape) -> bool:
             return shortest > min([shape.longest, *(p.longest for p, _ in shape.patterns if p.complete)])
         case Array():
             return shape.fewest > shape.most
-        case Object():
-            return max(shape.fewest, len(shape.present())) > shape.most
 
 
 def _common_step(a: Fraction | None, b: Fraction | None) -> Fraction | None:
     return Fraction(lcm(a.numerator, b.numerator), gcd(a.denominator, b.denominator)) if a and b else a or b
-
-
-def _union(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(dict.fromkeys(first + second)) if first and second else first or second

@@ -6,6 +6,7 @@ from math import inf
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.json import encode
 
 from compile_tier.schemas.language import Branch, Language
 from compile_tier.schemas.objects import Layout
@@ -65,11 +66,11 @@ class _Writer:
     def _merged(self) -> list[int]:
         """For each body, the one that stands for all like it: an engine pays for every mention that it reads."""
         same = list(range(len(self._bodies)))
-        seen: dict[str, int] = {}
+        seen: dict[bytes, int] = {}
         for number in reversed(range(len(same))):  # children first, wherever references allow it
             for slot in self._slots[number]:
                 slot["$ref"] = same[slot["$ref"]]
-            same[number] = seen.setdefault(repr(self._bodies[number]), number)
+            same[number] = seen.setdefault(encode(self._bodies[number]), number)
         return same
 
     def _linked(self, same: list[int]) -> Json:
