@@ -28,8 +28,9 @@ from compile_tier.schemas.regex import (
     with_leaves,
     without,
 )
-from compile_tier.schemas.scalars import MAX_GAP, Json, choice, interval
+from compile_tier.schemas.scalars import Json, choice, interval
 from compile_tier.schemas.shapes import Number, String, Term, Unchecked, causes, is_void, plain
+from compile_tier.schemas.whitespace import MAX_GAP, SEPARATORS
 from compile_tier.schemas.writer import Child
 
 _NUL, _ALSO_ESCAPED = ((0, 0),), ((0x22, 0x22), (0x5C, 0x5C), (0x7F, 0x7F))
@@ -39,11 +40,7 @@ _MAX_SHARING = 6  # names in one pattern: llguidance gives up on comparing long 
 
 # llguidance repeats its `whitespace_pattern` without end, so bounded whitespace has to be part of a separator.
 _GAP = rf"[ \n\r\t]{{0,{MAX_GAP}}}"
-_SEPARATORS = {
-    Whitespace.SPACED: (", ", ": "),
-    Whitespace.COMPACT: (",", ":"),
-    Whitespace.FREE: (f"{_GAP},{_GAP}", f"{_GAP}:{_GAP}"),
-}
+_SEPARATORS = SEPARATORS | {Whitespace.FREE: (f"{_GAP},{_GAP}", f"{_GAP}:{_GAP}")}
 
 
 def options(whitespace: Whitespace) -> Json:

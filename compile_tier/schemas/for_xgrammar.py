@@ -5,8 +5,6 @@ character that JSON escapes, and gets groups wrong: (ab+)? admits b. A pattern t
 character is instead turned into rules over the JSON text as written, so there the escapes are spelled out.
 """
 
-from math import inf
-
 from admission.request import Whitespace
 from compile_tier.schemas.automata import combine
 from compile_tier.schemas.objects import Layout
@@ -30,8 +28,9 @@ from compile_tier.schemas.regex import (
     without,
     write,
 )
-from compile_tier.schemas.scalars import MAX_GAP, Json, choice, interval
+from compile_tier.schemas.scalars import Json, choice, interval
 from compile_tier.schemas.shapes import Number, String, Unchecked, causes
+from compile_tier.schemas.whitespace import MAX_GAP, SEPARATORS
 from compile_tier.schemas.writer import Child
 
 _ESCAPED = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
@@ -44,8 +43,7 @@ _MAX_STEP = 1024
 def options(whitespace: Whitespace) -> Json:
     if whitespace is Whitespace.FREE:
         return {"any_whitespace": True, "max_whitespace_cnt": MAX_GAP, "strict_mode": True}
-    separators = (", ", ": ") if whitespace is Whitespace.SPACED else (",", ":")
-    return {"any_whitespace": False, "separators": separators, "strict_mode": True}
+    return {"any_whitespace": False, "separators": SEPARATORS[whitespace], "strict_mode": True}
 
 
 class _Unspellable(Exception):
@@ -77,7 +75,7 @@ class XGrammar:
         regexes = [regex for pattern, _ in shape.patterns for regex in pattern.regexes]
         shortest, longest = widths(regexes[0] if regexes else ANYTHING)
         has_lengths = shape.shortest > shortest or shape.longest < longest
-        lengths = repeat(ANY_CHAR, shape.shortest, None if shape.longest == inf else int(shape.longest))
+        lengths = shape.lengths()
         schema: Json = {"type": "string"}
         if not regexes:
             try:

@@ -11,7 +11,8 @@ from math import inf
 from llguidance import LLMatcher
 
 from compile_tier.schemas.for_llguidance import all_but
-from compile_tier.schemas.scalars import MAX_GAP, Json
+from compile_tier.schemas.scalars import Json
+from compile_tier.schemas.whitespace import MAX_GAP
 
 _ANY: Json = {
     "anyOf": [

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from compile_tier.schemas.algebra import MAX_MEMBERS, MAX_SHAPES, Algebra
 from compile_tier.schemas.automata import combine, disjoint
-from compile_tier.schemas.regex import ANY_CHAR, ANYTHING, NOTHING, Regex, either, repeat
+from compile_tier.schemas.regex import ANYTHING, NOTHING, Regex, either
 from compile_tier.schemas.shapes import AnyOf, Choice, Object, Rule, String, Term, Unchecked, causes, join
 
 _MAX_PATTERNS = 24  # that are compared in pairs
@@ -122,7 +122,7 @@ def _named(keys: list[String], patterns: _Patterns, rest: Term | None) -> tuple[
     for each in keys:
         regexes = [regex for pattern, _ in each.patterns for regex in pattern.regexes]
         if each.shortest or each.longest != inf or not regexes:
-            regexes.append(repeat(ANY_CHAR, each.shortest, None if each.longest == inf else int(each.longest)))
+            regexes.append(each.lengths())
         options.append(regexes[0] if len(regexes) == 1 else combine(regexes))
     exact = None not in options and all(pattern.sound for each in keys for pattern, _ in each.patterns)
     names = either(*(option or ANYTHING for option in options))

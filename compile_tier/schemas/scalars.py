@@ -7,8 +7,6 @@ from compile_tier.schemas.shapes import Choice, Number, Unchecked, causes
 
 Json = dict[str, Any]
 
-MAX_GAP = 8  # whitespace characters between two tokens, where whitespace is free
-
 _LARGEST = 10**18  # engines spell ranges out in 64-bit integers
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 

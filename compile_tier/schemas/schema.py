@@ -9,10 +9,9 @@ from compile_tier.schemas import for_llguidance, for_xgrammar
 from compile_tier.schemas.document import read
 from compile_tier.schemas.language import Language
 from compile_tier.schemas.lark import with_gaps
-from compile_tier.schemas.shapes import Unchecked
 from compile_tier.schemas.writer import Form, write
 
-__all__ = ["Form", "Schema", "Unchecked"]
+__all__ = ["Form", "Schema"]
 
 
 class Schema:

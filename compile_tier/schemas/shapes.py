@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from compile_tier.schemas.automata import disjoint
 from compile_tier.schemas.document import Node
 from compile_tier.schemas.patterns import Pattern
+from compile_tier.schemas.regex import ANY_CHAR, Regex, repeat
 
 _MAX_LISTED_NUMBERS = 256
 
@@ -107,6 +108,10 @@ class String(Struct, frozen=True, eq=False):
 
     def admits(self, value: str) -> bool:
         return self.shortest <= len(value) <= self.longest and all(p.matches(value) for p, _ in self.patterns)
+
+    def lengths(self) -> Regex:
+        """Every string within the bounds."""
+        return repeat(ANY_CHAR, self.shortest, None if self.longest == inf else int(self.longest))
 
 
 class Contains(Struct, frozen=True):

@@ -7,7 +7,8 @@ import pytest
 
 from admission.errors import Reason, Refusal
 from admission.request import Whitespace
-from compile_tier.schemas.schema import Schema, Unchecked
+from compile_tier.schemas.schema import Schema
+from compile_tier.schemas.shapes import Unchecked
 from tests.compile_tier.schemas.masks import ENGINES, Masks
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
