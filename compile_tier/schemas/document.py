@@ -211,7 +211,13 @@ def _respell(node: Node, schema: dict[str, Any]) -> None:
             keywords["items"] = rest
     for name, each in keywords.pop("dependencies", {}).items():
         keyword = "dependentRequired" if isinstance(each, list) else "dependentSchemas"
-        keywords.setdefault(keyword, {})[name] = each
+        named = keywords.setdefault(keyword, {})
+        if name not in named:
+            named[name] = each
+        elif isinstance(each, list):
+            named[name] = list(dict.fromkeys(named[name] + each))
+        else:
+            named[name] = Node(each.pointer, {"allOf": [named[name], each]})
         renamed[keyword] = "dependencies"
     for name in keywords.get("properties", ()):
         each = schema["properties"][name]

@@ -72,6 +72,11 @@ IN_BOTH = {
         [{}, {"b": 1}, {"a": 1, "b": 1}],
         [{"a": 1}],
     ),
+    "dependencies beside dependentRequired": (
+        partial(a=INTEGER, b=INTEGER, c=INTEGER) | {"dependentRequired": {"a": ["b"]}, "dependencies": {"a": ["c"]}},
+        [{}, {"a": 1, "b": 1, "c": 1}],
+        [{"a": 1, "b": 1}, {"a": 1, "c": 1}],
+    ),
     "a draft 7 tuple": (
         {"type": "array", "items": [INTEGER, STRING], "minItems": 2, "additionalItems": False},
         [[1, "a"]],

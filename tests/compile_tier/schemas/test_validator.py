@@ -26,6 +26,7 @@ PAIR = {"properties": {"a/b": {"items": {"type": "integer"}}, "no": False}, "add
         ({"minimum": 1, "exclusiveMinimum": True}, "1", "", "exclusiveMinimum"),
         ({"items": [{"type": "string"}]}, "[1]", "/0", "type"),
         ({"dependencies": {"a": ["b"]}}, '{"a": 1}', "", "required"),
+        ({"dependentSchemas": {"a": {"required": ["b"]}}, "dependencies": {"a": {}}}, '{"a": 1}', "", "required"),
         ({"properties": {"a": {"required": True}}}, "{}", "", "required"),
         ({"oneOf": [{}, {}]}, "1", "", "oneOf"),
     ],
