@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from admission.errors import Reason, Refusal
+from admission.errors import Reason, Refusal, subject
 from admission.limits import Limits
 from admission.nesting import WRAPPER_LEVELS, count_values, surely_more_values, too_deep
 
@@ -72,17 +72,15 @@ def read_field(text: bytes, param: str, limits: Limits, room: int, slack: int = 
 
 
 def not_unicode(param: str | None) -> Refusal:
-    subject = f"`{param}`" if param else "The body"
     message = (
-        f"{subject} holds text that is not valid Unicode, such as half of a surrogate pair. "
+        f"{subject(param)} holds text that is not valid Unicode, such as half of a surrogate pair. "
         "Send UTF-8, and do not cut a string inside a character."
     )
     return Refusal(Reason.INVALID_JSON, message, param)
 
 
 def not_finite(param: str | None) -> Refusal:
-    subject = f"`{param}`" if param else "The body"
-    message = f"{subject} holds NaN or Infinity, which JSON does not have. Send a finite number."
+    message = f"{subject(param)} holds NaN or Infinity, which JSON does not have. Send a finite number."
     return Refusal(Reason.INVALID_VALUE, message, param)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from admission import values
 from admission.errors import Reason, Refusal, excerpt, invalid, too_many, unsupported
 from admission.limits import (
+    ENGINE_BUFFER,
     MAX_ALLOWED_TOKEN_IDS,
     MAX_LOGIT_BIAS_TOKENS,
     MAX_LOGPROB_TOKEN_IDS,
@@ -14,11 +15,9 @@ from admission.limits import (
 from admission.request import Route
 from admission.scope import Scope
 from admission.steering import Steering
-from admission.values import INT32_MAX, INT64_MAX
+from admission.values import INT32_MAX
 
 Check = Callable[[Any, str, Scope], Any]
-
-_BUFFER = "the engine's buffer"
 
 
 def integer(low: int, high: int) -> Check:
@@ -90,7 +89,7 @@ def truncation(value: Any, param: str, scope: Scope) -> int:
 
 
 def logprob_count(value: Any, param: str, scope: Scope) -> int:
-    most = min(scope.facts.max_logprobs, scope.facts.vocab_size)
+    most = scope.facts.most_logprobs
     low = -1 if most == scope.facts.vocab_size else 0  # -1 asks for the whole vocabulary
     return values.integer(value, param, low, most, " (--max-logprobs)")
 
@@ -103,7 +102,7 @@ def logprobs(value: Any, param: str, scope: Scope) -> int | bool:
 
 def _capped_ids(value: Any, param: str, scope: Scope, cap: int) -> list[int]:
     if len(values.array(value, param)) > cap:
-        raise too_many(param, len(value), "token ids", cap, _BUFFER)
+        raise too_many(param, len(value), "token ids", cap, ENGINE_BUFFER)
     return values.token_ids(value, param, scope)
 
 
@@ -123,7 +122,7 @@ def logprob_token_ids(value: Any, param: str, scope: Scope) -> list[int] | None:
 
 def logit_bias(value: Any, param: str, scope: Scope) -> dict[str, float]:
     if len(values.mapping(value, param)) > MAX_LOGIT_BIAS_TOKENS:
-        raise too_many(param, len(value), "entries", MAX_LOGIT_BIAS_TOKENS, _BUFFER)
+        raise too_many(param, len(value), "entries", MAX_LOGIT_BIAS_TOKENS, ENGINE_BUFFER)
     return {str(values.token_id(key, param, scope)): values.number(value[key], param) for key in value}
 
 
@@ -240,6 +239,3 @@ def examples(value: Any, param: str, scope: Scope) -> Any:
             raise Refusal(Reason.INVALID_VALUE, message, f"{param}[{index}]")
     values.sized("".join(value), param, scope, "max_example_bytes")
     return value
-
-
-seed = integer(-INT64_MAX - 1, INT64_MAX)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from admission.errors import Reason, Refusal, invalid, too_many
-from admission.limits import MAX_STOP_TOKEN_IDS
+from admission.limits import ENGINE_BUFFER, MAX_STOP_TOKEN_IDS
 from admission.request import Route
 from admission.scope import Scope
+from admission.values import INT64_MAX
 
 _GREEDY_BELOW = 1e-5
-_MAX_SEED = 2**63 - 1
 _COMPLETIONS_MAX_TOKENS = 16  # vLLM's default on that route
 _ECHOES = ("echo", "return_token_ids", "return_prompt_text", "return_token_offsets")
 
@@ -21,11 +21,11 @@ def check_combinations(body: dict[str, Any], sizes: dict[str, int], scope: Scope
         param = "n" if n > 1 else "prompt"
         raise too_many(param, prompts * n, "sequences over all prompts", scope.limits.max_sequences, "max_sequences")
     if body.get("use_beam_search"):
-        if 2 * n > (most := min(scope.facts.max_logprobs, scope.facts.vocab_size)):
+        if 2 * n > (most := scope.facts.most_logprobs):
             raise invalid("n", f"at most {most // 2} in beam search (half of --max-logprobs)", n)
     elif n > 1 and body.get("temperature", 1) < _GREEDY_BELOW:
         raise invalid("n", "1 at temperature 0, where every sample is the same", n)
-    if body.get("seed", 0) > (most := _MAX_SEED - n + 1):  # each sample gets the next seed
+    if body.get("seed", 0) > (most := INT64_MAX - n + 1):  # each sample gets the next seed
         raise invalid("seed", f"at most {most} with this `n`", body["seed"])
     max_tokens = _check_lengths(body, scope)
     prompt_bytes = sum(sizes.get(name, 0) for name in ("prompt", "messages", "tools", "documents"))
@@ -61,7 +61,7 @@ def _check_lengths(body: dict[str, Any], scope: Scope) -> int:
         stops = len({*body.get("stop_token_ids", ()), *scope.facts.end_token_ids})
         if stops > MAX_STOP_TOKEN_IDS:
             unit = "token ids with the model's end tokens, which `min_tokens` masks too"
-            raise too_many("stop_token_ids", stops, unit, MAX_STOP_TOKEN_IDS, "the engine's buffer")
+            raise too_many("stop_token_ids", stops, unit, MAX_STOP_TOKEN_IDS, ENGINE_BUFFER)
     return min(max_tokens, scope.facts.max_model_len)
 
 

@@ -7,7 +7,7 @@ from admission.errors import Reason, Refusal, unsupported
 from admission.request import Constraint, Route
 from admission.rules import CONSTRAINED
 from admission.scope import Scope
-from admission.tool_choice import callable_tools
+from admission.tool_choice import FORCED, callable_tools
 
 
 def settle_constraint(body: dict[str, Any], scope: Scope) -> Constraint:
@@ -15,7 +15,7 @@ def settle_constraint(body: dict[str, Any], scope: Scope) -> Constraint:
     whitespace, closed = take_options(body, scope)
     grammar = find_grammar(body, scope)
     mode, tools = callable_tools(body, scope)
-    forced = mode in ("required", "named")
+    forced = mode in FORCED
     if grammar is not None and forced:
         # The forced call wins, as in vLLM, but for this one pairing, which vLLM refuses.
         if (

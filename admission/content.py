@@ -9,7 +9,7 @@ import msgspec
 from admission import values
 from admission.errors import Reason, Refusal, invalid, unsupported
 from admission.grammars import KINDS, Grammar, Kind, malformed, read_grammar, schema_source
-from admission.request import Route, Whitespace
+from admission.request import ANTHROPIC, Route, Whitespace
 from admission.scope import Scope
 from admission.steering import Steering
 
@@ -24,11 +24,7 @@ OPTIONS = ("disable_any_whitespace", "disable_additional_properties", "whitespac
 BACKEND = ("_backend", "_backend_was_auto")
 
 # The route's own field, which stays as it was sent because templates and replies show its name.
-_NATIVE = {
-    Route.RESPONSES: "text",
-    Route.MESSAGES: "output_config",
-    Route.COUNT_TOKENS: "output_config",
-}
+_NATIVE = {Route.RESPONSES: "text"} | dict.fromkeys(ANTHROPIC, "output_config")
 _BLANK = r"(?:[ \t\n\r]|\\[stnr ]|\\x20)"
 _SPACES = re.compile(r"(?: |\\ |\\x20|\[ \])(?:[?*]|\{[01]?,?1\})?")
 _ANY_BLANKS = re.compile(rf"(?:{_BLANK}|\[{_BLANK}+\])(?:[?*]|\{{0?,\d*\}})")

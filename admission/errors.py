@@ -67,6 +67,10 @@ def excerpt(value: object) -> str:
     return "an object" if isinstance(value, dict) else "a list"
 
 
+def subject(param: str | None) -> str:
+    return f"`{param}`" if param else "The body"
+
+
 def invalid(param: str, expected: str, value: object) -> Refusal:
     return Refusal(Reason.INVALID_VALUE, f"`{param}` must be {expected}; got {excerpt(value)}.", param)
 

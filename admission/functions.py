@@ -9,7 +9,7 @@ from msgspec import Struct
 from admission import values
 from admission.errors import Reason, Refusal, excerpt, invalid, too_many
 from admission.grammars import check_size, schema_source
-from admission.request import Route
+from admission.request import ANTHROPIC, Route
 from admission.scope import Scope
 
 # What vLLM puts in place of parameters that are missing, and of those of its Responses tools.
@@ -42,7 +42,7 @@ def offered_functions(body: dict[str, Any], scope: Scope) -> dict[str, Function]
             raise Refusal(Reason.INVALID_VALUE, message, "tools")
     if scope.route is Route.RESPONSES and isinstance(body["input"], list):
         _add_from_input(functions, body["input"], reader)
-    elif scope.route in (Route.MESSAGES, Route.COUNT_TOKENS):
+    elif scope.route in ANTHROPIC:
         _apply_tool_changes(functions, body["messages"], reader)
     return functions
 
@@ -65,7 +65,7 @@ class _Reader:
         kind = values.mapping(tool, where).get("type")
         if self._scope.route is Route.RESPONSES:
             yield from self._responses_tool(tool, where, prefix)
-        elif self._scope.route in (Route.MESSAGES, Route.COUNT_TOKENS):
+        elif self._scope.route in ANTHROPIC:
             if kind not in (None, "custom"):
                 raise invalid(f"{where}.type", '"custom" or absent, as vLLM has no built-in tools here', kind)
             schema = values.mapping(tool.get("input_schema"), f"{where}.input_schema")

@@ -1,7 +1,7 @@
 """The size, depth and shape of one grammar. What it means is the compile tier's business."""
 
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +12,7 @@ from admission.limits import Limits
 from admission.nesting import count_values, parse_nested
 
 Kind = Literal["json", "json_object", "regex", "choice", "grammar", "structural_tag"]
-KINDS: tuple[Kind, ...] = ("json", "json_object", "regex", "choice", "grammar", "structural_tag")
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Grammar(Struct, frozen=True):

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 # The GPU sampler's fixed buffers. vLLM's frontend does not check them all, and its worker raises.
+ENGINE_BUFFER = "the engine's buffer"  # what a refusal calls each
 MAX_STOP_TOKEN_IDS = 128
 MAX_ALLOWED_TOKEN_IDS = 1024
 MAX_LOGIT_BIAS_TOKENS = 1024

@@ -4,15 +4,14 @@ from typing import Any
 
 import msgspec
 
-from admission.errors import Reason, Refusal
+from admission.errors import Reason, Refusal, subject
 
 # The most levels that any route puts between a top-level field and a schema inside it.
 WRAPPER_LEVELS = 8
 
 
 def too_deep(param: str | None, limit: int) -> Refusal:
-    subject = f"`{param}`" if param else "The body"
-    message = f"{subject} nests more than {limit} levels deep (max_depth). Flatten it; a schema can use $ref."
+    message = f"{subject(param)} nests more than {limit} levels deep (max_depth). Flatten it; a schema can use $ref."
     return Refusal(Reason.TOO_DEEP, message, param)
 
 

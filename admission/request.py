@@ -19,6 +19,9 @@ class Route(StrEnum):
     CHECK = "/v1/grammars/check"
 
 
+ANTHROPIC = frozenset({Route.MESSAGES, Route.COUNT_TOKENS})
+
+
 class Whitespace(StrEnum):
     """How JSON is laid out."""
 
@@ -42,6 +45,10 @@ class ModelFacts(Struct, frozen=True):
     trust_chat_template: bool = False  # --trust-request-chat-template
     trust_mm_kwargs: bool = False  # --trust-request-mm-kwargs
     media_allowlisted: bool = False  # --allowed-media-domains or --allowed-local-media-path
+
+    @property
+    def most_logprobs(self) -> int:
+        return min(self.max_logprobs, self.vocab_size)
 
 
 class Tool(Struct, frozen=True):

@@ -4,15 +4,15 @@ from msgspec import Struct
 
 from admission import checks, conversation, values
 from admission.checks import Check
-from admission.request import Route
+from admission.limits import MAX_ALLOWED_TOKEN_IDS, MAX_LOGIT_BIAS_TOKENS, MAX_LOGPROB_TOKEN_IDS, MAX_STOP_TOKEN_IDS
+from admission.request import ANTHROPIC, Route
 from admission.steering import Steering
-from admission.values import INT32_MAX
+from admission.values import INT32_MAX, INT64_MAX
 
 CHAT = frozenset({Route.CHAT, Route.CHAT_BATCH})  # a batch hands every chat field to each conversation
 COMPLETIONS = frozenset({Route.COMPLETIONS})
 RESPONSES = frozenset({Route.RESPONSES})
 MESSAGES = frozenset({Route.MESSAGES})
-ANTHROPIC = frozenset({Route.MESSAGES, Route.COUNT_TOKENS})
 TOKENIZE = frozenset({Route.TOKENIZE})
 CHECK = frozenset({Route.CHECK})
 CLASSIC = CHAT | COMPLETIONS
@@ -64,6 +64,7 @@ _IGNORED = Rule(NOWHERE, checks.dropped, "Dropped: vLLM takes it and does nothin
 _FOREIGN = _refused(CONSTRAINED, "is another server's field. Use `structured_outputs`.")
 _STORED = "needs stored state, which replicas do not share. Send the whole conversation in `input`."
 _MESSAGES = "`max_messages`, `max_content_parts`; no remote media or embeddings unless allowed"
+_IDS = "token ids within the vocabulary"
 _LOGPROBS = "0 to `--max-logprobs`; -1 if that is the whole vocabulary"
 _STOP = "`VLLM_MAX_STOP_STRINGS` strings, none empty, each within `max_stop_bytes`"
 _LENGTH = "1 to 2^31 - 1; vLLM then checks it against the prompt"
@@ -136,10 +137,10 @@ RULES: dict[str, Rule] = {
     "presence_penalty": _number(OPENAI, -2, 2),
     "frequency_penalty": _number(OPENAI, -2, 2),
     "repetition_penalty": _number(OPENAI, 0.001, 1000),  # past these, logits overflow a 16-bit float
-    "seed": Rule(OPENAI, checks.seed, "A signed 64-bit integer"),
-    "logit_bias": Rule(OPENAI, checks.logit_bias, "1,024 token ids within the vocabulary; finite biases"),
+    "seed": Rule(OPENAI, checks.integer(-INT64_MAX - 1, INT64_MAX), "A signed 64-bit integer"),
+    "logit_bias": Rule(OPENAI, checks.logit_bias, f"{MAX_LOGIT_BIAS_TOKENS:,} {_IDS}; finite biases"),
     "allowed_token_ids": Rule(
-        CLASSIC, checks.allowed_token_ids, "1 to 1,024 token ids within the vocabulary", binding=True
+        CLASSIC, checks.allowed_token_ids, f"1 to {MAX_ALLOWED_TOKEN_IDS:,} {_IDS}", binding=True
     ),
     "bad_words": Rule(
         CLASSIC,
@@ -164,7 +165,7 @@ RULES: dict[str, Rule] = {
     "stop_token_ids": Rule(
         OPENAI,
         checks.stop_token_ids,
-        "128 token ids within the vocabulary; with `min_tokens`, the model's end tokens count too",
+        f"{MAX_STOP_TOKEN_IDS} {_IDS}; with `min_tokens`, the model's end tokens count too",
     ),
     "ignore_eos": _flag(OPENAI),
     "repetition_detection": Rule(CLASSIC, checks.repetition_detection, "Within `max_repetition_window`"),
@@ -181,7 +182,7 @@ RULES: dict[str, Rule] = {
     "logprobs": Rule(CLASSIC, checks.logprobs, f"True or false. On completions, {_LOGPROBS}"),
     "top_logprobs": Rule(CHAT | RESPONSES, checks.logprob_count, _LOGPROBS),
     "prompt_logprobs": Rule(CLASSIC, checks.logprob_count, _LOGPROBS),
-    "logprob_token_ids": Rule(CLASSIC, checks.logprob_token_ids, "256 token ids within the vocabulary"),
+    "logprob_token_ids": Rule(CLASSIC, checks.logprob_token_ids, f"{MAX_LOGPROB_TOKEN_IDS} {_IDS}"),
     "include": Rule(RESPONSES, checks.sized("max_name_bytes", values.array), "A list within `max_name_bytes`"),
     "echo": _flag(CLASSIC),
     "include_stop_str_in_output": _flag(OPENAI),

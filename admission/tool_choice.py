@@ -5,10 +5,11 @@ from typing import Any, Literal
 from admission import values
 from admission.errors import Reason, Refusal, excerpt, invalid, unsupported
 from admission.functions import Function, offered_functions
-from admission.request import Route, Tool
+from admission.request import ANTHROPIC, Route, Tool
 from admission.scope import Scope
 
 Mode = Literal["none", "auto", "required", "named"]
+FORCED: tuple[Mode, ...] = ("required", "named")
 
 _PARAM = "tool_choice"
 _MODES: dict[str, Mode] = {"none": "none", "auto": "auto", "required": "required"}
@@ -17,11 +18,11 @@ _ANTHROPIC_MODES: dict[str, Mode] = {"none": "none", "auto": "auto", "any": "req
 
 def callable_tools(body: dict[str, Any], scope: Scope) -> tuple[Mode, tuple[Tool, ...]]:
     functions = offered_functions(body, scope)
-    if scope.route in (Route.MESSAGES, Route.COUNT_TOKENS):
+    if scope.route in ANTHROPIC:
         mode, name = _anthropic_choice(body)
     else:
         mode, name = _openai_choice(body, scope)
-    forced = mode in ("required", "named")
+    forced = mode in FORCED
     if scope.route in (Route.CHAT_BATCH, Route.COMPLETIONS):
         if forced or (functions and body.get(_PARAM) == "auto"):
             raise unsupported(_PARAM, f"cannot be honoured: {scope.route} calls no tools. Use {Route.CHAT}.")

@@ -5,9 +5,8 @@ from typing import Any
 import msgspec
 
 from admission.errors import Refusal
-from admission.request import Route
+from admission.request import ANTHROPIC, Route
 
-_ANTHROPIC = (Route.MESSAGES, Route.COUNT_TOKENS)
 _TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -28,17 +27,17 @@ def error_event(refusal: Refusal, route: Route | None, sequence_number: int = 0)
     if route is Route.RESPONSES:
         # The flat fields are the protocol's error event. The openai SDK raises only on `error`.
         data = data["error"] | {"type": "error", "sequence_number": sequence_number} | data
-    elif route not in _ANTHROPIC:
+    elif route not in ANTHROPIC:
         return b"data: %b\n\ndata: [DONE]\n\n" % msgspec.json.encode(data)
     return b"event: error\ndata: %b\n\n" % msgspec.json.encode(data)
 
 
 def _envelope(refusal: Refusal, route: Route | None) -> dict[str, Any]:
-    types = _ANTHROPIC_TYPES if route in _ANTHROPIC else _OPENAI_TYPES
+    types = _ANTHROPIC_TYPES if route in ANTHROPIC else _OPENAI_TYPES
     error = {
         "message": refusal.message.encode(errors="replace").decode(),  # it may quote a lone surrogate
         "type": types.get(refusal.reason.status, "invalid_request_error"),
         "param": refusal.param,
         "code": refusal.reason.value,
     }
-    return {"type": "error", "error": error} if route in _ANTHROPIC else {"error": error}
+    return {"type": "error", "error": error} if route in ANTHROPIC else {"error": error}
