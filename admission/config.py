@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -11,6 +12,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 Model = TypeVar("Model", bound=BaseModel)
+
+_NO_BREAK_SPACE = re.compile(rb"(?m)^ *(?:- )?(?:[\w.-]+:)?\xc2\xa0")  # as indentation, or after a key
 
 
 class ConfigError(Exception):
@@ -45,6 +48,9 @@ def read_config(path: str | Path) -> dict[str, Any]:
         cause = ": ".join(filter(None, (error.context, error.problem)))
         if "'\\t'" in cause:
             cause = "YAML does not allow a tab here; use spaces"
+        elif pasted := _NO_BREAK_SPACE.search(content):  # PyYAML stumbles only on a later line
+            line = f", line {len(content[: pasted.end()].splitlines())}"
+            cause = "YAML does not read a no-break space as a space; type a plain one"
         raise ConfigError(f"{path}{line}: {cause}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}, position {error.position}: {error.reason}; save it as UTF-8") from None

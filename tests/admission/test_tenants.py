@@ -148,6 +148,7 @@ def test_an_empty_config_is_the_default(tmp_path: Path, text: str) -> None:
         ("limits:\n  max_n: 1\n  max_n: 2\n", "line 3: `max_n` is set twice"),
         ('{"allow": [],\n"allow": []}', "line 2: `allow` is set twice"),
         ("limits:\n\tmax_n: 1\n", "line 2: YAML does not allow a tab"),
+        ("limits:\n  max_n:\xa01\n  max_tools: 2\n", "line 2: YAML does not read a no-break space"),
         (f"a: [{SECRET}\nb: 1\n", "line 2: "),
         ("- a\n", "expected settings"),
         (b"# caf\xe9\n", "save it as UTF-8"),
