@@ -14,6 +14,27 @@ from tests.admission.cases import Body, base_body
 
 FACTS = ModelFacts(("smol", "adapter"), 49152, 8192, max_logprobs=20, end_token_ids=(0, 2))
 DEFAULTS = Limits()
+TIGHT = Limits.model_validate(
+    {
+        "max_grammar_bytes": "16KiB",
+        "max_depth": 32,
+        "max_messages": 20,
+        "max_content_parts": 10,
+        "max_item_parts": 4,
+        "max_message_keys": 60,
+        "max_tools": 3,
+        "max_tools_bytes": "32KiB",
+        "max_template_bytes": 500,
+        "max_option_bytes": 300,
+        "max_name_bytes": 64,
+        "max_stop_bytes": 9,
+        "max_n": 12,
+        "max_sequences": 16,
+        "max_repetition_window": 8,
+        "max_examples": 2,
+        "max_example_bytes": 100,
+    }
+)
 
 
 def admitted(

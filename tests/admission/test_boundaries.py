@@ -7,29 +7,8 @@ from admission.errors import Reason
 from admission.limits import Limits
 from admission.request import Route
 from tests.admission.cases import HI, Case, base_body, boundary_cases, function, schema_of_size
-from tests.admission.sending import DEFAULTS, FACTS, admitted, refused
+from tests.admission.sending import DEFAULTS, FACTS, TIGHT, admitted, refused
 
-TIGHT = Limits.model_validate(
-    {
-        "max_grammar_bytes": "16KiB",
-        "max_depth": 32,
-        "max_messages": 20,
-        "max_content_parts": 10,
-        "max_item_parts": 4,
-        "max_message_keys": 60,
-        "max_tools": 3,
-        "max_tools_bytes": "32KiB",
-        "max_template_bytes": 500,
-        "max_option_bytes": 300,
-        "max_name_bytes": 64,
-        "max_stop_bytes": 9,
-        "max_n": 12,
-        "max_sequences": 16,
-        "max_repetition_window": 8,
-        "max_examples": 2,
-        "max_example_bytes": 100,
-    }
-)
 OTHER_MODEL = replace(FACTS, vocab_size=2000, max_logprobs=5, max_stop_strings=7, max_stop_token_ids=64)
 SETUPS = {"default": (FACTS, DEFAULTS), "tight": (OTHER_MODEL, TIGHT)}
 
@@ -62,7 +41,7 @@ def test_a_16_kib_grammar_limit_counts_all_tools_together() -> None:
     assert "16,384" in refusal.message
 
 
-def test_the_body_limit() -> None:
+def test_a_body_at_the_limit_passes_and_one_byte_more_is_refused() -> None:
     body = json.dumps(base_body(Route.CHAT)).encode().ljust(DEFAULTS.max_body_bytes)
     admitted(body)
     assert refused(body + b" ").reason is Reason.BODY_TOO_LARGE
@@ -98,7 +77,7 @@ def test_a_prompts_log_probabilities_count_too() -> None:
     assert refused(body, Route.COMPLETIONS).param == "prompt_logprobs"
 
 
-def test_the_limit_on_echoed_prompts() -> None:
+def test_each_further_echo_of_a_prompt_counts_as_repeated_bytes() -> None:
     limits, body = Limits(max_repeated_bytes=300), {"prompt": "x" * 98, "echo": True}
     admitted(body | {"n": 4}, Route.COMPLETIONS, limits=limits)
     assert refused(body | {"n": 5}, Route.COMPLETIONS, limits=limits).param == "echo"

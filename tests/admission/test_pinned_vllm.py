@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
@@ -16,8 +15,7 @@ from admission.grammars import KINDS
 from admission.request import ModelFacts, Route
 from admission.rules import NOWHERE, RULES
 from tests.admission.cases import boundary_cases
-from tests.admission.sending import FACTS, forwarded
-from tests.admission.test_boundaries import TIGHT
+from tests.admission.sending import FACTS, TIGHT, forwarded
 from tests.admission.test_constraints import SCHEMA, SPELLINGS
 
 pytestmark = pytest.mark.slow
@@ -33,13 +31,6 @@ MODELS = [
     (Route.TOKENIZE, "serve.tokenize", "TokenizeCompletionRequest"),
     (Route.DETOKENIZE, "serve.tokenize", "DetokenizeRequest"),
 ]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _no_usage_reports() -> Iterator[None]:
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VLLM_NO_USAGE_STATS", "1")
-        yield
 
 
 def models_of(route: Route) -> list[Any]:

@@ -11,38 +11,15 @@ from admission.rules import RULES
 from admission.steering import Steering
 from admission.wire import error_body
 from tests.admission.cases import Body, base_body, boundary_cases, function, response_format
-from tests.admission.sending import FACTS
-from tests.admission.test_boundaries import TIGHT
+from tests.admission.sending import FACTS, TIGHT
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 WORDS = st.sampled_from(
     [
-        *(
-            "type",
-            "function",
-            "name",
-            "parameters",
-            "strict",
-            "tools",
-            "tool",
-            "format",
-            "schema",
-            "json_schema",
-        ),
+        *("type", "function", "name", "parameters", "strict", "tools", "tool", "format", "schema", "json_schema"),
         *("json", "regex", "choice", "content", "source", "url", "image_url", "namespace", "custom", "text"),
-        *(
-            "required",
-            "auto",
-            "none",
-            "any",
-            "tool_addition",
-            "additional_tools",
-            "json_object",
-            "2",
-            "true",
-            "",
-        ),
+        *("required", "auto", "none", "any", "tool_addition", "additional_tools", "json_object", "2", "true", ""),
     ]
 )
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | WORDS | st.text(st.characters(), max_size=3)

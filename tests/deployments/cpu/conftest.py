@@ -14,8 +14,6 @@ def model() -> str:
 @pytest.fixture(scope="module")
 def start_engine(model: str) -> Iterator[Callable[..., Any]]:
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VLLM_NO_USAGE_STATS", "1")
-        patch.setenv("VLLM_HOST_IP", "127.0.0.1")
         patch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
         patch.setenv("STEP_MS", "0")
         from vllm import LLM, envs
