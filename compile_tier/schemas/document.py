@@ -111,7 +111,7 @@ class _Reader:
         if _KIND_OF[keyword] == "named":
             if not isinstance(value, dict) and value != []:
                 raise invalid(pointer, f"{keyword} must be an object")
-            _require_utf8_json(list(value), pointer)
+            _require_utf8_json("".join(value), pointer)
             named: dict[str, Node | list[str]] = {}
             for name, each in dict(value).items():
                 at = below(pointer, name)
@@ -183,7 +183,7 @@ def _require_utf8_json(value: Any, pointer: str) -> None:
 def _names(value: Any, pointer: str) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
         raise invalid(pointer, "a list of property names is expected")
-    _require_utf8_json(value, pointer)
+    _require_utf8_json("".join(value), pointer)
     return list(dict.fromkeys(value))
 
 
@@ -211,7 +211,13 @@ def _respell(node: Node, schema: dict[str, Any]) -> None:
             keywords["items"] = rest
     for name, each in keywords.pop("dependencies", {}).items():
         keyword = "dependentRequired" if isinstance(each, list) else "dependentSchemas"
-        keywords.setdefault(keyword, {})[name] = each
+        named = keywords.setdefault(keyword, {})
+        if name not in named:
+            named[name] = each
+        elif isinstance(each, list):
+            named[name] = list(dict.fromkeys(named[name] + each))
+        else:
+            named[name] = Node(each.pointer, {"allOf": [named[name], each]})
         renamed[keyword] = "dependencies"
     for name in keywords.get("properties", ()):
         each = schema["properties"][name]

@@ -28,8 +28,9 @@ from compile_tier.schemas.regex import (
     with_leaves,
     without,
 )
-from compile_tier.schemas.scalars import MAX_GAP, Json, choice, interval
+from compile_tier.schemas.scalars import Json, choice, interval
 from compile_tier.schemas.shapes import Number, String, Term, Unchecked, causes, is_void, plain
+from compile_tier.schemas.whitespace import MAX_GAP, SEPARATORS
 from compile_tier.schemas.writer import Child
 
 _NUL, _ALSO_ESCAPED = ((0, 0),), ((0x22, 0x22), (0x5C, 0x5C), (0x7F, 0x7F))
@@ -39,11 +40,7 @@ _MAX_SHARING = 6  # names in one pattern: llguidance gives up on comparing long 
 
 # llguidance repeats its `whitespace_pattern` without end, so bounded whitespace has to be part of a separator.
 _GAP = rf"[ \n\r\t]{{0,{MAX_GAP}}}"
-_SEPARATORS = {
-    Whitespace.SPACED: (", ", ": "),
-    Whitespace.COMPACT: (",", ":"),
-    Whitespace.FREE: (f"{_GAP},{_GAP}", f"{_GAP}:{_GAP}"),
-}
+_SEPARATORS = SEPARATORS | {Whitespace.FREE: (f"{_GAP},{_GAP}", f"{_GAP}:{_GAP}")}
 
 
 def options(whitespace: Whitespace) -> Json:
@@ -144,19 +141,18 @@ def _gives_up_on(schema: str) -> bool:
     return "Unable to determine" in LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(f"start: %json {schema}"))
 
 
-@lru_cache(1024)
 def _text(regex: Regex) -> str:
+    return anchored(with_leaves(regex, _guarded))
+
+
+def _guarded(leaf: Regex) -> Regex:
     """llguidance lets a class that holds every control character take any escape, so that [^"] admits a quote.
 
     Such a class is written without NUL.
     """
-
-    def guarded(leaf: Regex) -> Regex:
-        if isinstance(leaf, Chars) and without(_ALSO_ESCAPED, leaf.ranges) and leaf.ranges != _NUL:
-            return Chars(without(leaf.ranges, _NUL))
-        return Named(leaf.text.replace("[^", "[^\\x00")) if isinstance(leaf, Named) else leaf
-
-    return anchored(with_leaves(regex, guarded))
+    if isinstance(leaf, Chars) and without(_ALSO_ESCAPED, leaf.ranges) and leaf.ranges != _NUL:
+        return Chars(without(leaf.ranges, _NUL))
+    return Named(leaf.text.replace("[^", "[^\\x00")) if isinstance(leaf, Named) else leaf
 
 
 def _steps(step: Fraction) -> Iterator[Fraction]:
@@ -203,7 +199,7 @@ def _none_of(names: list[str]) -> str:
     if not tails:
         return "(?s:.+)"
     walks = "|".join(first + _none_of(rest) for first, rest in tails.items())
-    guard = "\\x00" if any(name[:1] in ('"', "\\", "\x7f") for name in names) else ""  # as in _text
+    guard = "\\x00" if any(name[:1] in ('"', "\\", "\x7f") for name in names) else ""  # as in _guarded
     return f"(?:[^{guard}{''.join(tails)}](?s:.*)|{walks}{'' if '' in names else '|'})"
 
 

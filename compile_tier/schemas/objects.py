@@ -1,6 +1,6 @@
 """Lays an object out as engines need it: members in one order, then further keys by disjoint regexes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 from math import inf
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from compile_tier.schemas.algebra import MAX_MEMBERS, MAX_SHAPES, Algebra
 from compile_tier.schemas.automata import combine, disjoint
-from compile_tier.schemas.regex import ANY_CHAR, ANYTHING, NOTHING, Regex, either, repeat
+from compile_tier.schemas.regex import ANYTHING, NOTHING, Regex, either
 from compile_tier.schemas.shapes import AnyOf, Choice, Object, Rule, String, Term, Unchecked, causes, join
 
 _MAX_PATTERNS = 24  # that are compared in pairs
@@ -65,8 +65,10 @@ def layouts(shape: Object, algebra: Algebra, closed: bool) -> list[Layout]:
     return split
 
 
-def _outermost(rules: tuple[Rule, ...]) -> list[Rule]:
+def _outermost(rules: tuple[Rule, ...]) -> Sequence[Rule]:
     """The rules that give the keys their order. One that only refines some names of the longest list does not."""
+    if len(rules) == 1:
+        return rules
     names = max((rule.properties.keys() for rule in rules if rule.lists), key=len, default=frozenset[str]())
     return [rule for rule in rules if not rule.properties.keys() < names]
 
@@ -120,7 +122,7 @@ def _named(keys: list[String], patterns: _Patterns, rest: Term | None) -> tuple[
     for each in keys:
         regexes = [regex for pattern, _ in each.patterns for regex in pattern.regexes]
         if each.shortest or each.longest != inf or not regexes:
-            regexes.append(repeat(ANY_CHAR, each.shortest, None if each.longest == inf else int(each.longest)))
+            regexes.append(each.lengths())
         options.append(regexes[0] if len(regexes) == 1 else combine(regexes))
     exact = None not in options and all(pattern.sound for each in keys for pattern, _ in each.patterns)
     names = either(*(option or ANYTHING for option in options))

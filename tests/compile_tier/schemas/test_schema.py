@@ -7,7 +7,8 @@ import pytest
 
 from admission.errors import Reason, Refusal
 from admission.request import Whitespace
-from compile_tier.schemas.schema import Schema, Unchecked
+from compile_tier.schemas.schema import Schema
+from compile_tier.schemas.shapes import Unchecked
 from tests.compile_tier.schemas.masks import ENGINES, Masks
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -70,6 +71,11 @@ IN_BOTH = {
         partial(a=INTEGER, b=INTEGER) | {"dependencies": {"a": ["b"]}},
         [{}, {"b": 1}, {"a": 1, "b": 1}],
         [{"a": 1}],
+    ),
+    "dependencies beside dependentRequired": (
+        partial(a=INTEGER, b=INTEGER, c=INTEGER) | {"dependentRequired": {"a": ["b"]}, "dependencies": {"a": ["c"]}},
+        [{}, {"a": 1, "b": 1, "c": 1}],
+        [{"a": 1, "b": 1}, {"a": 1, "c": 1}],
     ),
     "a draft 7 tuple": (
         {"type": "array", "items": [INTEGER, STRING], "minItems": 2, "additionalItems": False},
