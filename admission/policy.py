@@ -55,11 +55,11 @@ def _section(value: object) -> object:
 
 
 _LISTED, _SECTION = BeforeValidator(_listed), BeforeValidator(_section)
-_STRICT = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True)
+STRICT = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True)
 
 
 class TenantPolicy(BaseModel):
-    model_config = _STRICT
+    model_config = STRICT
 
     keys_env: Annotated[tuple[str, ...], _LISTED] = Field(default=(), repr=False)
     """Environment variables that each hold one key."""
@@ -84,7 +84,7 @@ class TenantPolicy(BaseModel):
 
 
 class Policy(BaseModel):
-    model_config = _STRICT
+    model_config = STRICT
 
     limits: Annotated[Limits, _SECTION] = Limits()
     """Limits for every tenant."""

@@ -52,6 +52,7 @@ async def measure(server, schemas, replicas):
         fmean(waits[0]),
         median(waits[0]),
         percentile(waits[0], 99),
+        percentile([row[0].first_ms for row in rows], 99),
         fmean(waits[1]),
         f"{paths['xgrammar_artifact'] / len(rows):.0%}" if _OTHER in replicas else "",
     ]
@@ -70,7 +71,8 @@ def main():
             served = [f"--settings={settings}"] if ours else [model, *NAMED]
             with running(kind, *served, *PACED, "--async-scheduling") as server:
                 rows.append([kind, *asyncio.run(measure(server, schemas, [NAME, _OTHER] if ours else [NAME]))])
-    columns = ["Served", "No schema", "Known", "New: mean", "p50", "p99", "From another replica: mean", "On artifacts"]
+    columns = ["Served", "No schema", "Known", "New: mean wait", "p50", "p99", "First token p99"]
+    columns += ["From another replica: mean wait", "On artifacts"]
     print_table([f"{len(schemas)} schemas, {args.vocabulary}, ms", *columns], rows)
 
 

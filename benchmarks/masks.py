@@ -63,7 +63,7 @@ def main():
         for server in servers.values():  # every server is timed on the schemas that all of them take
             bodies = asyncio.run(served(server, bodies))
         rows = [[kind, *asyncio.run(measure(each, bodies, times, args.seconds))] for kind, each in servers.items()]
-    columns = ["Steps", "Wait p50, ms", "p99", "CPU p50, ms", "p99", "Requests that failed", "On artifacts"]
+    columns = ["Steps", "Wait p50, ms", "p99", "CPU p50", "p99", "With accepts p50", "p99", "Failed", "On artifacts"]
     print_table([f"{len(bodies)} schemas, {args.vocabulary}", *columns], rows)
 
 

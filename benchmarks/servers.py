@@ -97,7 +97,7 @@ class Server:
         for each in self.processes():
             with suppress(psutil.NoSuchProcess):
                 title = " ".join(each.cmdline())
-                totals[next((role for mark, role in _ROLES.items() if mark in title), "ray")] += measure(each)
+                totals[next((role for mark, role in _MARKS.items() if mark in title), "ray")] += measure(each)
         return totals
 
     def cpu_seconds(self):
@@ -112,7 +112,7 @@ class Server:
                 return
 
 
-_ROLES = {
+_MARKS = {
     "VLLM::": "engine",
     "ProxyActor": "proxy",
     ":ingress": "ingress",
@@ -123,6 +123,7 @@ _ROLES = {
     "workbench": "compile",
     "zygote": "checks",
 }
+ROLES = ["proxy", "ingress", "frontend", "engine", "cache", "compile", "checks", "ray"]
 
 
 class Metrics:

@@ -18,10 +18,9 @@ import psutil
 from admission.limits import MIB
 from benchmarks import costly
 from benchmarks.load import NAMED, callers, chat, client, print_table, report_schema, under
-from benchmarks.servers import PACED, running, weightless_model
+from benchmarks.servers import PACED, ROLES, running, weightless_model
 
 _CAPS = {"shard": 2 * MIB, "replica": 8 * MIB, "engine": 16 * MIB}
-_ROLES = ["ingress", "frontend", "engine", "cache", "compile", "checks", "ray"]
 _ROUNDS = 10
 _WORKING_SET = 20
 _LEVEL = 1.05  # the most that memory may grow over the second half
@@ -76,7 +75,7 @@ def sample(server):
         "/dev/shm": shutil.disk_usage("/dev/shm").used / MIB,
         "Object store": sum(each.rss for each in raylet.memory_maps() if "plasma" in each.path) / MIB,
         "PSS": memory.total(),
-        **{role: memory[role] for role in _ROLES},
+        **{role: memory[role] for role in ROLES},
     }
 
 

@@ -7,15 +7,16 @@ import argparse
 import asyncio
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import orjson
 
 from admission.limits import MIB
 from benchmarks.load import NAMED, PEERS, callers, chat, client, print_table, rate, report_schema, under
-from benchmarks.servers import PACED, running, weightless_model
+from benchmarks.servers import PACED, ROLES, running, weightless_model
 
-_ROLES = ["proxy", "ingress", "frontend", "engine", "cache", "compile", "checks", "ray"]
 _REQUEST = chat(under(report_schema(0)))
 
 
@@ -30,7 +31,18 @@ async def measure(server, streams, seconds):
         await asyncio.sleep(1.5)
     assert {each.status for each in results} == {200}
     served = rate(results, start, end)
-    return [served, *(1e3 * used[role] / served / (end - start) for role in _ROLES)]
+    return [served, *(1e3 * used[role] / served / (end - start) for role in ROLES)]
+
+
+def one_round(kind, model, streams, seconds):
+    """A row of figures for each count of streams, and one for start-up and memory."""
+    start = time.monotonic()
+    with running(kind, model, *PACED, *NAMED, "--async-scheduling") as server:
+        server.http.post("/v1/chat/completions", json=_REQUEST | {"max_tokens": 1}).raise_for_status()
+        started = time.monotonic() - start
+        rates = [asyncio.run(measure(server, count, seconds)) for count in streams]
+        memory = server.by_role(lambda process: process.memory_full_info().pss / MIB)
+    return rates, [started, memory.total(), *(memory[role] for role in ROLES)]
 
 
 def main():
@@ -39,21 +51,29 @@ def main():
     parser.add_argument("--vocabulary", choices=["49k", "131k"], default="49k")
     parser.add_argument("--streams", nargs="+", type=int, default=[4, 64, 256])
     parser.add_argument("--seconds", type=float, default=8)
+    parser.add_argument("--rounds", type=int, default=3, help="the servers take turns, and medians are reported")
     args = parser.parse_args()
-    rates, sizes = [], []
+    rates, sizes = defaultdict(list), defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         model = weightless_model(Path(folder, "model"), args.vocabulary)
-        for kind in args.servers:
-            start = time.monotonic()
-            with running(kind, model, *PACED, *NAMED, "--async-scheduling") as server:
-                server.http.post("/v1/chat/completions", json=_REQUEST | {"max_tokens": 1}).raise_for_status()
-                started = time.monotonic() - start
-                rates += [[count, kind, *asyncio.run(measure(server, count, args.seconds))] for count in args.streams]
-                memory = server.by_role(lambda process: process.memory_full_info().pss / MIB)
-                sizes.append([kind, started, memory.total(), *(memory[role] for role in _ROLES)])
-    rates.sort(key=lambda row: row[0])
-    print_table(["Streams", "Server", "Requests/s", f"CPU ms a request: {_ROLES[0]}", *_ROLES[1:]], rates)
-    print_table(["Server", "To first reply, s", "Memory (PSS), MiB", *_ROLES], sizes)
+        for kind in args.servers * args.rounds:
+            rate_rows, size_row = one_round(kind, model, args.streams, args.seconds)
+            sizes[kind].append(size_row)
+            for count, row in zip(args.streams, rate_rows, strict=True):
+                rates[count, kind].append(row)
+    print_table(
+        ["Streams", "Server", "Range", "Requests/s", f"CPU ms a request: {ROLES[0]}", *ROLES[1:]],
+        [[count, kind, *_summary(rates[count, kind])] for count in args.streams for kind in args.servers],
+    )
+    print_table(
+        ["Server", "Range", "To first reply, s", "Memory (PSS), MiB", *ROLES],
+        [[kind, *_summary(rows)] for kind, rows in sizes.items()],
+    )
+
+
+def _summary(rows):
+    """The range of the first column, and each column's median."""
+    return [f"{min(rows)[0]:.3g} to {max(rows)[0]:.3g}", *np.median(rows, axis=0)]
 
 
 if __name__ == "__main__":

@@ -3,12 +3,10 @@
 import shlex
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ByteSize, Field, model_validator
 
 from admission.limits import GIB, MIB, Count, Size
-from admission.policy import Policy
-
-_STRICT = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+from admission.policy import STRICT, Policy
 
 
 def _words(flags: object) -> object:
@@ -18,7 +16,7 @@ def _words(flags: object) -> object:
 
 
 class Replicas(BaseModel):
-    model_config = _STRICT
+    model_config = STRICT
 
     min: Count = 1
     max: Count = 1
@@ -38,7 +36,7 @@ class Replicas(BaseModel):
 
 
 class ModelSettings(BaseModel):
-    model_config = _STRICT
+    model_config = STRICT
 
     flags: Annotated[list[str], BeforeValidator(_words), Field(repr=False)] = []
     """What would follow `vllm serve`, the model included."""
@@ -60,7 +58,7 @@ class ModelSettings(BaseModel):
 
 
 class CacheSize(BaseModel):
-    model_config = _STRICT
+    model_config = STRICT
 
     max_bytes: Size = ByteSize(GIB)
     """Over all shards."""

@@ -13,7 +13,7 @@ from compile_tier.grammars.matchers import EngineError
 from compile_tier.grammars.regexes import for_xgrammar
 from compile_tier.grammars.tag_lark import LarkWriter
 from compile_tier.plan import Form
-from compile_tier.schemas import schema as schemas
+from compile_tier.schemas.schema import Schema, Written
 from compile_tier.spec import Kind, Spec
 from compile_tier.tag_schemas import Embedded, Json, embedded_schemas, formats, is_json, root_format
 
@@ -24,8 +24,8 @@ class StructuralTag:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._root = _read(spec.source)
-        self._embedded: list[tuple[Embedded, schemas.Schema]] = []
-        distinct: dict[str, schemas.Schema] = {}  # tool formats repeat a schema for each spelling of a call
+        self._embedded: list[tuple[Embedded, Schema]] = []
+        distinct: dict[str, Schema] = {}  # tool formats repeat a schema for each spelling of a call
         for each in embedded_schemas(self._root):
             text = json.dumps(each.node["json_schema"])
             if text not in distinct:
@@ -58,15 +58,15 @@ class StructuralTag:
         text = json.dumps({"type": "structural_tag", "format": self._root}, ensure_ascii=False)
         return Form(Kind.TAG, text, unchecked=self._unchecked(lambda schema: schema.xgrammar))
 
-    def _schema(self, embedded: Embedded) -> schemas.Schema:
+    def _schema(self, embedded: Embedded) -> Schema:
         spec = self._spec
         try:
-            return schemas.Schema(embedded.node["json_schema"], closed=spec.closed, whitespace=spec.whitespace)
+            return Schema(embedded.node["json_schema"], closed=spec.closed, whitespace=spec.whitespace)
         except Refusal as refusal:
             where = f"after {embedded.begin[:80]!r}" if embedded.begin else f"at {embedded.pointer}"
             raise Refusal(refusal.reason, f"In the schema {where}: {refusal.message}") from None
 
-    def _unchecked(self, form_of: Callable[[schemas.Schema], schemas.Form]) -> tuple[tuple[str, str], ...]:
+    def _unchecked(self, form_of: Callable[[Schema], Written]) -> tuple[tuple[str, str], ...]:
         unchecked, by_begin = [], defaultdict(set)
         for embedded, schema in self._embedded:
             by_begin[embedded.begin].add(schema)

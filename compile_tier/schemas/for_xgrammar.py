@@ -5,6 +5,8 @@ character that JSON escapes, and gets groups wrong: (ab+)? admits b. A pattern t
 character is instead turned into rules over the JSON text as written, so there the escapes are spelled out.
 """
 
+from math import inf
+
 from admission.request import Whitespace
 from compile_tier.schemas.automata import combine
 from compile_tier.schemas.objects import Layout

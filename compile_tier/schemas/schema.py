@@ -9,9 +9,9 @@ from compile_tier.schemas import for_llguidance, for_xgrammar
 from compile_tier.schemas.document import read
 from compile_tier.schemas.language import Language
 from compile_tier.schemas.lark import with_gaps
-from compile_tier.schemas.writer import Form, write
+from compile_tier.schemas.writer import Written, write
 
-__all__ = ["Form", "Schema"]
+__all__ = ["Schema", "Written"]
 
 
 class Schema:
@@ -26,9 +26,9 @@ class Schema:
         self.xgrammar_options = for_xgrammar.options(whitespace)
 
     @cached_property
-    def llguidance(self) -> Form:
+    def llguidance(self) -> Written:
         form = write(self._language, for_llguidance.LLGuidance(self._language))
-        return Form(form.schema | {"x-guidance": for_llguidance.options(self._whitespace)}, form.unchecked)
+        return Written(form.schema | {"x-guidance": for_llguidance.options(self._whitespace)}, form.unchecked)
 
     @cached_property
     def lark(self) -> str:
@@ -37,7 +37,7 @@ class Schema:
         return (self._whitespace is Whitespace.FREE and with_gaps(schema)) or f"%json {json.dumps(schema)}"
 
     @property
-    def xgrammar(self) -> Form:
+    def xgrammar(self) -> Written:
         return self._xgrammar[0]
 
     @property
@@ -52,6 +52,6 @@ class Schema:
         return tuple(self._xgrammar[1].patterns)
 
     @cached_property
-    def _xgrammar(self) -> tuple[Form, for_xgrammar.XGrammar]:
+    def _xgrammar(self) -> tuple[Written, for_xgrammar.XGrammar]:
         dialect = for_xgrammar.XGrammar(self._language.closed)
         return write(self._language, dialect), dialect

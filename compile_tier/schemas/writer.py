@@ -19,7 +19,7 @@ _MAX_REORDERED = 32  # branches in one union
 Child = Callable[[Term | None], Json | None]  # a term's schema, to be filled in later; None if it has no value
 
 
-class Form(Struct, frozen=True):
+class Written(Struct, frozen=True):
     """A schema for one engine, and what that engine's masks leave to the finish check."""
 
     schema: dict[str, Any]
@@ -42,9 +42,9 @@ class Dialect(Protocol):
         """The keywords that give an object's keys and their values."""
 
 
-def write(language: Language, dialect: Dialect) -> Form:
+def write(language: Language, dialect: Dialect) -> Written:
     schema = _Writer(language, dialect).write()
-    return Form(schema, tuple(sorted(dialect.unchecked)))
+    return Written(schema, tuple(sorted(dialect.unchecked)))
 
 
 class _Writer:

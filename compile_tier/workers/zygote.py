@@ -64,6 +64,7 @@ def _work(module: ModuleType, sock: socket.socket, niceness: int) -> NoReturn:
     code = 0
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        gc.set_threshold(50_000)  # few jobs then stop for a collection
         gc.enable()
         os.nice(niceness)
         if niceness >= IDLE:  # unlike a nice process, it gives up its core the moment that another wakes

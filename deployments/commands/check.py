@@ -5,7 +5,7 @@ import json
 import os
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from admission.admit import admit
 from admission.config import ConfigError, read_config, validated
@@ -70,7 +70,7 @@ def _source(name: str, limits: Limits) -> str:
             content = file.read(limits.max_body_bytes + 1)
         if len(content) > limits.max_body_bytes:
             raise Refusal(Reason.GRAMMAR_TOO_LARGE, f"The file is larger than {limits.max_body_bytes:,} bytes.")
-        schema = json.loads(content)
+        schema = json.loads(content, parse_constant=_no_constant)
     except OSError as error:
         raise Refusal(Reason.NOT_FOUND, f"The file cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
@@ -82,6 +82,10 @@ def _source(name: str, limits: Limits) -> str:
         raise Refusal(Reason.GRAMMAR_INVALID, message)
     admit(Route.CHECK, {"structured_outputs": {"json": schema}}, {}, limits, frozenset(), _ANY_MODEL)
     return json.dumps(schema)
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number that JSON has")
 
 
 async def _check(planner: Planner, finish: FinishCheck, spec: Spec, texts: list[str]) -> dict[str, Any]:

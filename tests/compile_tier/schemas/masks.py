@@ -9,7 +9,7 @@ import numpy as np
 import xgrammar
 
 from admission.request import Whitespace
-from compile_tier.schemas.schema import Form, Schema
+from compile_tier.schemas.schema import Schema, Written
 
 ENGINES = ("llguidance", "xgrammar")
 _END = 256
@@ -36,7 +36,7 @@ class Masks:
         self, source: Any, engine: str, *, closed: bool = True, whitespace: Whitespace = Whitespace.SPACED
     ) -> None:
         self.schema = Schema(source, closed=closed, whitespace=whitespace)
-        self.form: Form = getattr(self.schema, engine)
+        self.form: Written = getattr(self.schema, engine)
         if engine == "llguidance":
             lark = f'%llguidance {{"no_forcing": true}}\nstart: {self.schema.lark}'
             self._start = llguidance.LLMatcher(_TOKENIZER, llguidance.LLMatcher.grammar_from_lark(lark), log_level=0)
