@@ -42,6 +42,7 @@ class Program(Struct, frozen=True):
     mask_ms: float  # the slowest mask in the trial
     open_ended: bool = False  # the caller wrote rules, so no trial can bound its masks' cost
     load_ms: float = 0.0  # an estimate
+    string_rules: tuple[int, ...] = ()  # see grammars/free_strings.py
 
 
 class Plan(Struct, frozen=True):

@@ -7,6 +7,7 @@ import numpy as np
 import xgrammar
 import zstandard
 
+from compile_tier.grammars.free_strings import SkippingMatcher, plain_tokens
 from compile_tier.grammars.matchers import (
     Bitmask,
     EngineError,
@@ -37,6 +38,9 @@ class Engines:
         self.tokens += [b""] * (self._full.vocab_size - len(self.tokens))
         self.eos_id = vocabulary.eos_id
         self.special_ids = frozenset({*vocabulary.special_ids, self.eos_id})
+        self._plain_tokens = plain_tokens(
+            b"" if number in self.special_ids else token for number, token in enumerate(self._plain.decoded_vocab)
+        )
         self.special_texts = frozenset(self.tokens[i].decode(errors="replace") for i in self.special_ids) - {""}
         self.tokenizer: llguidance.LLTokenizer = llguidance.LLTokenizer(_TokenTable(self))  # type: ignore[arg-type]
 
@@ -51,9 +55,10 @@ class Engines:
         if program.path is Path.LLGUIDANCE:
             return self.load_llguidance(form)
         if program.path is Path.SOURCE:
-            return self.load_xgrammar(self.compile_cold(form))
+            return self.load_xgrammar(self.compile_cold(form), program.string_rules)
         text = zstandard.decompress(program.artifact).decode()
-        return self.load_xgrammar(xgrammar.CompiledGrammar.deserialize_json(text, self.table(form.kind)))
+        compiled = xgrammar.CompiledGrammar.deserialize_json(text, self.table(form.kind))
+        return self.load_xgrammar(compiled, program.string_rules)
 
     def compile_cold(self, form: Form) -> xgrammar.CompiledGrammar:
         compiler = xgrammar.GrammarCompiler(self.table(form.kind), max_threads=1, cache_enabled=False)
@@ -83,9 +88,13 @@ class Engines:
             raise EngineError(prototype.get_error())
         return lambda stops: stopping_at(LlguidanceMatcher(prototype.deep_copy()), stops, self.eos_id)
 
-    def load_xgrammar(self, compiled: xgrammar.CompiledGrammar) -> Loaded:
+    def load_xgrammar(self, compiled: xgrammar.CompiledGrammar, string_rules: tuple[int, ...] = ()) -> Loaded:
+        loops: set[tuple[str, ...]] = set()
+
         def start(stops: Collection[int]) -> Matcher:
             native = xgrammar.GrammarMatcher(compiled, override_stop_tokens=[self.eos_id])
+            if string_rules:
+                return stopping_at(SkippingMatcher(native, self._plain_tokens, string_rules, loops), stops, self.eos_id)
             return stopping_at(XgrammarMatcher(native), stops, self.eos_id)
 
         return start

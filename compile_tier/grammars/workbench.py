@@ -12,6 +12,7 @@ from admission.errors import Reason, Refusal
 from admission.limits import MIB
 from compile_tier.grammars.engines import Engines, Loaded
 from compile_tier.grammars.forms import llguidance_form, xgrammar_form
+from compile_tier.grammars.free_strings import string_rules
 from compile_tier.grammars.matchers import EngineError
 from compile_tier.grammars.trial import Trial
 from compile_tier.plan import Form, Path, Program
@@ -86,11 +87,14 @@ def build_xgrammar(spec: Spec, only_engine: bool) -> Program | Refusal:
     if cost.worst > worst_s or (cost.mean > _CHEAP_MEAN_S and not only_engine):
         message = f"one of its masks took {1e3 * cost.worst:.0f} ms in a trial, and the limit is {1e3 * worst_s:g} ms"
         return Refusal(Reason.GRAMMAR_TOO_COSTLY, message)
-    measured = max(compiled.memory_size_bytes, len(text)), compile_ms, 1e3 * cost.worst, open_ended
-    if text:
-        load_ms = _LOAD_MS_PER_MIB * len(text) / MIB
-        return Program(Path.ARTIFACT, replace(form, text=""), zstandard.compress(text, 1), *measured, load_ms)
-    return Program(Path.SOURCE, form, b"", *measured, load_ms=compile_ms)
+    # A caller's own rules could count the tokens or characters of a string.
+    rules = string_rules(compiled.grammar) if spec.kind is Kind.JSON or spec.from_tools else ()
+    memory = max(compiled.memory_size_bytes, len(text))
+    source = Program(Path.SOURCE, form, b"", memory, compile_ms, 1e3 * cost.worst, open_ended, compile_ms, rules)
+    if not text:
+        return source
+    artifact, load_ms = zstandard.compress(text, 1), _LOAD_MS_PER_MIB * len(text) / MIB
+    return replace(source, path=Path.ARTIFACT, form=replace(form, text=""), artifact=artifact, load_ms=load_ms)
 
 
 def examine(vocabulary: str, program: Program, texts: list[str]) -> list[bool]:
