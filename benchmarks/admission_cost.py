@@ -4,7 +4,6 @@ python -m benchmarks.admission_cost
 """
 
 import json
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from admission.admit import admit
 from admission.errors import Refusal
 from admission.limits import MIB, Limits
 from admission.request import ModelFacts, Route
+from benchmarks.tables import percentile, print_table
 
 LIMITS = Limits()
 MODELS = {"model": ModelFacts(("model",), 131_072, 131_072, 20, (2,))}
@@ -65,15 +65,15 @@ def cost_ms(body: bytes, runs: int) -> list[float]:
 
 
 def main() -> None:
-    print("| Chat request | Median (ms) | p99 (ms) |\n| --- | --- | --- |")
-    for label, properties, runs in (("1 KB", 13, 5000), ("70 KB", 850, 300), ("1 MB", 12_000, 30)):
-        times = cost_ms(with_schema(properties), runs)
-        p99 = statistics.quantiles(times, n=100, method="inclusive")[-1]
-        print(f"| With a schema of {label} | {statistics.median(times):.3g} | {p99:.3g} |")
-    print(f"\n| Median (ms) | {' | '.join(f'{size} MiB' for size in SIZES)} |\n|{' --- |' * (len(SIZES) + 1)}")
-    for label, build in SHAPES.items():
-        medians = [statistics.median(cost_ms(build(size * MIB - 1024), 5)) for size in SIZES]
-        print(f"| {label} | {' | '.join(f'{median:.1f}' for median in medians)} |")
+    sizes = (("1 KB", 13, 5000), ("70 KB", 850, 300), ("1 MB", 12_000, 30))
+    times = {f"With a schema of {label}": cost_ms(with_schema(properties), runs) for label, properties, runs in sizes}
+    rows = [[label, percentile(each, 50), percentile(each, 99)] for label, each in times.items()]
+    print_table(["Chat request", "Median (ms)", "p99 (ms)"], rows)
+    rows = [
+        [label, *(percentile(cost_ms(build(size * MIB - 1024), 5), 50) for size in SIZES)]
+        for label, build in SHAPES.items()
+    ]
+    print_table(["Median (ms)", *(f"{size} MiB" for size in SIZES)], rows)
 
 
 if __name__ == "__main__":

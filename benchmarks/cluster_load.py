@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import httpx
 
+from benchmarks.load import CHAT
 from benchmarks.servers import Metrics
 
-CHAT = "/v1/chat/completions"
 MODELS = ("a", "b")
 HANG_S = 120
 _salts = itertools.count(1)

@@ -14,9 +14,10 @@ import httpx
 import yaml
 
 from benchmarks import costly
-from benchmarks.cluster_load import CHAT, HANG_S, MODELS, body, headers, salt, tagged
+from benchmarks.cluster_load import HANG_S, MODELS, body, headers, salt, tagged
 from benchmarks.cluster_nodes import CLUSTER, until
 from benchmarks.cluster_site import URL
+from benchmarks.load import CHAT
 from benchmarks.servers import BIN
 
 _ENDLESS = body(stream=True, max_tokens=8000, ignore_eos=True)
@@ -33,6 +34,7 @@ def guards(site, load):
     for tier in ("ingress", "cache", "compile"):
         assert site.actors(tier) and not site.actors(tier, site.gpu_node) and not site.actors(tier, site.cluster.head)
     assert {engine.nice() for engine in site.gpu_node.processes("EngineCore")} == {os.nice(0)}
+    until(lambda: site.metrics().total("grammargate_linked_requests_total"), 30)
     subprocess.run([BIN / "grammargate", "status", "--url", URL, "--api-key", "operator-key"], check=True)
 
 

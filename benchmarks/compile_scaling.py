@@ -13,8 +13,9 @@ from contextlib import suppress
 from admission.errors import Refusal
 from admission.limits import Limits
 from benchmarks import costly
-from benchmarks.load import percentile, print_table, real_schemas
+from benchmarks.samples import real_schemas
 from benchmarks.servers import MODEL
+from benchmarks.tables import percentile, print_table
 from compile_tier.spec import Budget, Caller, Kind, Spec
 from compile_tier.workers.pool import Job, Lane, Pool, TooCostly
 from deployments.engine.vocabulary import vocabulary_named

@@ -10,19 +10,10 @@ from collections import Counter
 from pathlib import Path
 from statistics import fmean, median
 
-from benchmarks.load import (
-    NAME,
-    NAMED,
-    chat,
-    client,
-    percentile,
-    print_table,
-    real_schemas,
-    report_schema,
-    sample_parser,
-    under,
-)
+from benchmarks.load import NAME, NAMED, chat, client, report_schema, under
+from benchmarks.samples import real_schemas, sample_parser
 from benchmarks.servers import PACED, running, weightless_model
+from benchmarks.tables import percentile, print_table
 
 _OTHER = "other"  # a second model with the same vocabulary, so that a request can choose its replica
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import costly
-from benchmarks.load import NAMED, PEERS, callers, chat, client, percentile, print_table, rate, report_schema, under
+from benchmarks.load import NAMED, PEERS, callers, chat, client, rate, report_schema, under
 from benchmarks.servers import PACED, TOOLS, running, weightless_model
+from benchmarks.tables import percentile, print_table
 
 _salts = itertools.count(1)
 _EVERY_KIND = [costly.SLOW_TO_PARSE, costly.SLOW_TO_COMPILE, costly.SLOW_TO_MASK, costly.LATE]

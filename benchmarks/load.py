@@ -1,23 +1,19 @@
-"""A light HTTP client that times replies, and the tables that benchmarks print."""
+"""A light HTTP client that times replies, and the requests that it sends."""
 
-import argparse
 import asyncio
-import json
 import re
 import time
-import zlib
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
 
 import aiohttp
-import numpy as np
 import orjson
 
 from admission.errors import Reason
+from admission.request import Route
 
-CHAT = "/v1/chat/completions"
+CHAT = Route.CHAT.value
 NAME = "bench"
 NAMED = ["--served-model-name", NAME]
 _ERROR_EVENT = re.compile(rb'"error": ?\{"message".*?"code": ?(?:"(\w+)")?')
@@ -39,32 +35,6 @@ def report_schema(salt):
         f"{name}_{salt}": {"type": "string"} for name in ["title", "summary", "cause", "fix", "owner", "risk"]
     }
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def sample_parser(doc, count):
-    """The options of a benchmark that runs each server on a sample of real schemas."""
-    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
-    parser.add_argument("data")
-    parser.add_argument("--servers", nargs="+", choices=PEERS, default=PEERS)
-    parser.add_argument("--vocabulary", choices=["49k", "131k"], default="131k")
-    parser.add_argument("--count", type=int, default=count)
-    parser.add_argument("--skip", type=int, default=0, help="take another sample")
-    return parser
-
-
-def files(data, part):
-    """A checksum of its name puts each file of maskbench in the "tuning" or the "held-out" half."""
-    return [path for path in sorted(data.glob("*.json")) if zlib.crc32(path.name.encode()) % 2 == (part == "held-out")]
-
-
-def real_schemas(folder, count, skip=0):
-    """An even sample of the half of maskbench that `schema_coverage` holds out.
-
-    It leaves out the largest 1%, on some of which stock vLLM spends minutes and all of the memory.
-    """
-    paths = files(Path(folder), "held-out")
-    schemas = (json.loads(path.read_text())["schema"] for path in paths[skip :: len(paths) // count][:count])
-    return [schema for schema in schemas if len(json.dumps(schema)) <= 70_000]
 
 
 @dataclass
@@ -138,16 +108,3 @@ def rate(results, start, end):
     """Served requests a second. One that straddles an end of the window counts for the part inside it."""
     spans = ((each.start, each.arrivals[-1]) for each in results if each.status == 200)
     return sum(max(min(last, end) - max(first, start), 0) / (last - first) for first, last in spans) / (end - start)
-
-
-def percentile(values, rank):
-    return float(np.percentile(values, rank)) if len(values) else float("nan")
-
-
-def print_table(columns, rows):
-    def cell(value):
-        return value if isinstance(value, str) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-    for row in (columns, ["---"] * len(columns), *rows):
-        print("|", " | ".join(map(cell, row)), "|")
-    print(flush=True)

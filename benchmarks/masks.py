@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from benchmarks.load import NAMED, callers, chat, client, percentile, print_table, real_schemas, sample_parser, under
+from benchmarks.load import NAMED, callers, chat, client, under
+from benchmarks.samples import real_schemas, sample_parser
 from benchmarks.servers import running, weightless_model
+from benchmarks.tables import percentile, print_table
 
 _BATCH = 256
 _FLAGS = ["--worker-cls", "benchmarks.mask_worker.MaskTimingWorker", "--max-num-seqs", _BATCH, "--no-async-scheduling"]

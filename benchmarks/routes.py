@@ -21,8 +21,9 @@ from smg_grpc_proto import vllm_engine_pb2_grpc
 from admission.limits import MIB
 from admission.request import Route
 from benchmarks import costly, heavy
-from benchmarks.load import NAME, NAMED, PEERS, callers, chat, client, print_table, report_schema, under
+from benchmarks.load import NAME, NAMED, PEERS, callers, chat, client, report_schema, under
 from benchmarks.servers import BIN, PACED, QUIET, TOOLS, free_port, running, weightless_model
+from benchmarks.tables import print_table
 
 _RUNS, _ENOUGH_S = 5, 3
 _SCHEMA = report_schema(0)

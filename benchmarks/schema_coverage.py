@@ -5,12 +5,10 @@ python -m benchmarks.schema_coverage MASKBENCH/data [--part held-out] [--every 1
 The data is `maskbench/data` of guidance-ai/jsonschemabench. Objects are open.
 """
 
-import argparse
 import asyncio
 import json
 import math
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import Any
 
 import llguidance
@@ -18,13 +16,12 @@ import xgrammar
 
 from admission.errors import Refusal
 from admission.limits import Limits
-from benchmarks.load import files
+from benchmarks.samples import files, part_parser
 from compile_tier.planner import Examination, Order, Planner
 from compile_tier.schemas.validator import Validator
 from compile_tier.spec import Budget, Caller, Kind, Spec
 from compile_tier.workers.pool import Job, Lane, Pool, TooCostly
 
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUDGET, CALLER = Budget.of(Limits()), Caller("benchmark")
 ONE_WORKER = (Lane(cpu_s=math.inf, workers=1, niceness=0, queue=1),)
 
@@ -130,11 +127,7 @@ def score(allowed: Verdicts, labels: list[bool], passes: list[bool]) -> list[str
 
 
 async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--part", choices=["tuning", "held-out"], default="held-out")
-    parser.add_argument("--every", type=int, default=1, help="take every Nth schema of the part")
-    parser.add_argument("--tokenizer", default=TOKENIZER)
+    parser = part_parser(__doc__)
     parser.add_argument("--verbose", action="store_true", help="name the schemas that grammargate gets wrong")
     args = parser.parse_args()
 

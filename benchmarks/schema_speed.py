@@ -5,20 +5,18 @@ python -m benchmarks.schema_speed MASKBENCH/data [--part held-out] [--every 1]
 Objects are closed and JSON is on one line, as by default. Each schema is timed once, in one warm process.
 """
 
-import argparse
 import gc
 import json
 import time
 from collections import defaultdict
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 from admission.errors import Refusal
 from admission.request import Whitespace
-from benchmarks.load import files
-from benchmarks.schema_coverage import TOKENIZER
+from benchmarks.samples import files, part_parser
+from benchmarks.tables import print_table
 from compile_tier.grammars.engines import Engines
 from compile_tier.grammars.matchers import EngineError
 from compile_tier.plan import Form
@@ -28,12 +26,7 @@ from deployments.engine.vocabulary import vocabulary_named
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--part", choices=["tuning", "held-out"], default="held-out")
-    parser.add_argument("--every", type=int, default=1, help="take every Nth schema of the part")
-    parser.add_argument("--tokenizer", default=TOKENIZER)
-    args = parser.parse_args()
+    args = part_parser(__doc__).parse_args()
     engines = Engines(vocabulary_named(args.tokenizer))
     gc.freeze()  # as in a compile worker
 
@@ -53,10 +46,8 @@ def main() -> None:
         with suppress(EngineError):
             times["llguidance alone, where it takes the schema"].append(build(f"%json {json.dumps(source)}"))
 
-    print("| CPU ms | Schemas | p50 | p90 | p99 | Most |\n" + "| --- " * 6 + "|")
-    for name, each in times.items():
-        spread = " | ".join(f"{1e3 * seconds:.1f}" for seconds in np.percentile(each, [50, 90, 99, 100]))
-        print(f"| {name} | {len(each)} | {spread} |")
+    rows = [[name, len(each), *1e3 * np.percentile(each, [50, 90, 99, 100])] for name, each in times.items()]
+    print_table(["CPU ms", "Schemas", "p50", "p90", "p99", "Most"], rows)
 
 
 if __name__ == "__main__":

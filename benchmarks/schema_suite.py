@@ -13,7 +13,8 @@ from collections import Counter
 from pathlib import Path
 
 from admission.errors import Refusal
-from benchmarks.schema_coverage import TOKENIZER, Product
+from benchmarks.schema_coverage import Product
+from benchmarks.servers import MODEL
 from compile_tier.schemas.validator import Validator
 
 DIALECTS = {
@@ -54,7 +55,7 @@ async def run(product: Product, folder: Path, verbose: bool) -> Counter[str]:
 async def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tests", type=Path)
-    parser.add_argument("--tokenizer", default=TOKENIZER)
+    parser.add_argument("--tokenizer", default=MODEL)
     parser.add_argument("--verbose", action="store_true", help="name the valid instances that are turned away")
     args = parser.parse_args()
     async with Product(args.tokenizer) as product:

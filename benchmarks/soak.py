@@ -17,8 +17,9 @@ import psutil
 
 from admission.limits import MIB
 from benchmarks import costly
-from benchmarks.load import NAMED, callers, chat, client, print_table, report_schema, under
+from benchmarks.load import NAMED, callers, chat, client, report_schema, under
 from benchmarks.servers import PACED, ROLES, running, weightless_model
+from benchmarks.tables import print_table
 
 _CAPS = {"shard": 2 * MIB, "replica": 8 * MIB, "engine": 16 * MIB}
 _ROUNDS = 10

@@ -14,8 +14,9 @@ import numpy as np
 import orjson
 
 from admission.limits import MIB
-from benchmarks.load import NAMED, PEERS, callers, chat, client, print_table, rate, report_schema, under
+from benchmarks.load import NAMED, PEERS, callers, chat, client, rate, report_schema, under
 from benchmarks.servers import PACED, ROLES, running, weightless_model
+from benchmarks.tables import print_table
 
 _REQUEST = chat(under(report_schema(0)))
 

@@ -7,6 +7,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 REQUESTS = Counter("grammargate_requests", "Requests answered.", ["route", "status"])
+LINKED_REQUESTS = Counter("grammargate_linked_requests", "Requests that came from a proxy over a link.")
 REFUSALS = Counter("grammargate_refusals", "Requests refused, or ended by an error.", ["reason"])
 LOAD = Gauge("grammargate_load", "What a replica is scaled on: compile jobs, or decoding sequences.")
 JOB_SECONDS = Histogram(

@@ -1,6 +1,7 @@
 """What a caller learns from checking a grammar."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -49,30 +50,32 @@ def unchecked_in_fields(form: Form, spec: Spec, param: str | None, tools: Sequen
     """Each keyword's place in what the caller sent, even if vLLM built the grammar from several tools."""
     schemas = {tool.param: _bare(json.loads(tool.parameters)) for tool in tools if tool.parameters and spec.from_tools}
     source = json.loads(spec.source) if schemas and spec.kind in (Kind.JSON, Kind.TAG) else None
-    fields = {_text(schema): field for field, schema in reversed(schemas.items())}
-    places = dict(_places(source, "", fields, {frozenset(schema) for schema in schemas.values()}))
+    by_keys: defaultdict[frozenset[str], dict[str, Any]] = defaultdict(dict)
+    for field, schema in schemas.items():
+        by_keys[frozenset(schema)][field] = schema
+    places = dict(_places(source, "", by_keys))
     found = []
     for pointer, keyword in form.unchecked:
         place = next((place for place in places if f"{pointer}/".startswith(f"{place}/")), "")
-        found.append(Unchecked(places.get(place, param), pointer.removeprefix(place), keyword))
-    masked = set(places.values())
-    unmasked = (field for field, schema in schemas.items() if schema and fields[_text(schema)] not in masked)
-    return [*dict.fromkeys(found), *(Unchecked(field, "", "parameters") for field in unmasked)]
+        fields: Sequence[str | None] = places.get(place) or [param]
+        found += [Unchecked(field, pointer.removeprefix(place), keyword) for field in fields]
+    masked = {field for fields in places.values() for field in fields}
+    found += [Unchecked(field, "", "parameters") for field, schema in schemas.items() if schema and field not in masked]
+    return list(dict.fromkeys(found))
 
 
-def _places(node: Any, pointer: str, fields: dict[str, str], shapes: set[frozenset[str]]) -> Iterator[tuple[str, str]]:
-    """The pointer of each tool's schema under `node`, with its field."""
-    if isinstance(node, dict) and frozenset(bare := _bare(node)) in shapes and (field := fields.get(_text(bare))):
-        yield pointer, field
-    elif isinstance(node, dict | list):
-        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _places(child, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}", fields, shapes)
+def _places(node: Any, pointer: str, by_keys: dict[frozenset[str], dict[str, Any]]) -> Iterator[tuple[str, list[str]]]:
+    """The pointer of each tool's schema under `node`, with the fields that hold that schema."""
+    if isinstance(node, dict):
+        bare = _bare(node)
+        if fields := [field for field, schema in by_keys.get(frozenset(bare), {}).items() if schema == bare]:
+            yield pointer, fields
+            return
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node or ()):
+        if isinstance(child, dict | list):
+            yield from _places(child, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}", by_keys)
 
 
 def _bare(schema: dict[str, Any]) -> dict[str, Any]:
     """Without what a replica adds to a tool's parameters."""
     return {key: value for key, value in schema.items() if key not in ("$id", "type")}
-
-
-def _text(schema: dict[str, Any]) -> str:
-    return json.dumps(schema, sort_keys=True)

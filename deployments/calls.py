@@ -65,6 +65,7 @@ SUSPEND: Method[tuple[str, float], None] = Method("suspend", tuple[str, float], 
 # Of an ingress replica. A request's unique name comes with its scope, and with each part of its body.
 HTTP: Method[tuple[str, Asgi], Asgi] = Method("http", tuple[str, Asgi], Asgi)
 HTTP_BODY: Method[tuple[str, Asgi], None] = Method("http_body", tuple[str, Asgi], None)
+HTTP_READ: Method[str, None] = Method("http_read", str, None)  # answers an empty message of the reply
 # Holds one of a tenant's slots, given its name and cap, for as long as it is open.
 HOLD_SLOT: Method[tuple[str, int], bool] = Method("hold_slot", tuple[str, int], bool)
 

@@ -23,8 +23,8 @@ _COMPILER_CACHE_BYTES = 32 * MIB
 _LOAD_MS_PER_MIB = 20  # of an artifact
 # XGrammar is only worth moving to if its masks beat llguidance's, whose cost is capped by its own limits.
 _CHEAP_MEAN_S, _CHEAP_WORST_S = 0.0003, 0.003
-# Tokens that XGrammar left to try at decode time, in any one state. This many take it about a millisecond.
-_CHEAP_UNDECIDED = 6000
+# Tokens that XGrammar left to try at decode time, in any one state. This many take it about 0.1 ms.
+_CHEAP_UNDECIDED = 1500
 _UNDECIDED = re.compile(rb'"uncertain_indices":\[([^\]]*)')
 _NATIVE_PREFIX = re.compile(r"\[\d\d:\d\d:\d\d\] \S+: ")
 
@@ -74,10 +74,11 @@ def build_xgrammar(spec: Spec, only_engine: bool) -> Program | Refusal:
     try:
         form, suits, open_ended = xgrammar_form(spec)
         _require(suits or only_engine)
-        compiled, text = _compile(bench, form, spec.budget.max_artifact_bytes, only_engine)
+        needed = only_engine or spec.kind is Kind.EBNF  # llguidance reads EBNF through a lossy conversion
+        compiled, text = _compile(bench, form, spec.budget.max_artifact_bytes, needed)
         compile_ms = 1e3 * (time.process_time() - start)
         # A walk misses most states of a grammar. The artifact lists them all.
-        _require(only_engine or all(each.count(b",") < _CHEAP_UNDECIDED for each in _UNDECIDED.findall(text)))
+        _require(needed or all(each.count(b",") < _CHEAP_UNDECIDED for each in _UNDECIDED.findall(text)))
         loaded = bench.engines.load_xgrammar(compiled)
         _require_a_start(bench, loaded)
     except (EngineError, RuntimeError, ValueError) as error:
@@ -111,7 +112,7 @@ def examine(vocabulary: str, program: Program, texts: list[str]) -> list[bool]:
     return [allowed(text) for text in texts]
 
 
-def _compile(bench: _Bench, form: Form, most_bytes: int, only_engine: bool) -> tuple[xgrammar.CompiledGrammar, bytes]:
+def _compile(bench: _Bench, form: Form, most_bytes: int, needed: bool) -> tuple[xgrammar.CompiledGrammar, bytes]:
     """The compiled grammar and its artifact, which is empty if it would be too large."""
     grammar = bench.engines.parse(form)
     # Each serialized rule repeats the whole automaton, so an artifact's size is 2 to 4 times rules times length.
@@ -120,7 +121,7 @@ def _compile(bench: _Bench, form: Form, most_bytes: int, only_engine: bool) -> t
         compiled = bench.warm_compiler(form.kind).compile_grammar(grammar)
         if len(text := compiled.serialize_json().encode()) <= most_bytes:
             return compiled, text
-    _require(only_engine)
+    _require(needed)
     return bench.engines.compile_cold(form), b""  # as the engine will, which has no warm compiler
 
 

@@ -39,6 +39,17 @@ class Exchange:
         tasks.spawn(self._call(app))
         await self._outcome
 
+    def note_prompt(self, prompt: Any, reasoning_ended: bool | None) -> bool | None:
+        """For a prompt that has a grammar. Returns vLLM's `reasoning_ended`: no mask binds a sequence until then."""
+        if self.parser is None:
+            return True  # on a route that parses no reasoning, all the text is constrained
+        ended = reasoning_ended
+        if ended is None:
+            ended = self.parser.is_reasoning_end(prompt.get("prompt_token_ids", []))
+        own_grammar = self.request._grammar_from_parser  # which has a place for reasoning
+        self.masked_from_start = ended and not own_grammar and self.masked_from_start is not False
+        return ended or reasoning_ended
+
     def refuse(self, refusal: Refusal) -> None:
         if not self._outcome.done():
             self._outcome.set_exception(refusal)

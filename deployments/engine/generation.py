@@ -23,7 +23,7 @@ from deployments.engine.exchange import CURRENT, Exchange
 from deployments.engine.grammars import Asked, Grammars, encode_handle, naming
 from deployments.engine.seam import CALLER, from_engine_message
 from deployments.engine.traffic import Traffic
-from deployments.engine.transcript import Transcript, starts_masked
+from deployments.engine.transcript import Transcript
 
 _AS_OBJECTS = 10  # how much dearer an entry is where vLLM makes a pydantic object of it
 _LOGPROBS_FIELDS = ("prompt_logprobs", "top_logprobs", "logprobs", "logprob_token_ids", "include")
@@ -47,7 +47,7 @@ class Generation:
         if deltas and params.stream_interval is None and not forward.admitted.constraint.tools:
             params.stream_interval = traffic.stream_interval(forward.caller.tenant)
         if asked.spec:
-            options["reasoning_ended"] = starts_masked(exchange, prompt, options.get("reasoning_ended"))
+            options["reasoning_ended"] = exchange.note_prompt(prompt, options.get("reasoning_ended"))
         checked = asked.demand.content or asked.demand.binds_tools
         transcript = Transcript(params, deltas, self._tokenizer, exchange.parser, options.get("reasoning_ended"))
         handle = None

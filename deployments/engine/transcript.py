@@ -3,25 +3,11 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from deployments.engine.exchange import Exchange
-
 
 class Finished(NamedTuple):
     text: str
     token_ids: list[int]
     whole: bool  # the masks took it to the grammar's end
-
-
-def starts_masked(exchange: Exchange, prompt: Any, reasoning_ended: bool | None) -> bool | None:
-    """vLLM's `reasoning_ended`, for a request that has a grammar. No mask binds a sequence that is still reasoning."""
-    if exchange.parser is None:
-        return True  # on a route that parses no reasoning, all the text is constrained
-    ended = reasoning_ended
-    if ended is None:
-        ended = exchange.parser.is_reasoning_end(prompt.get("prompt_token_ids", []))
-    own_grammar = exchange.request._grammar_from_parser  # which has a place for reasoning
-    exchange.masked_from_start = ended and not own_grammar and exchange.masked_from_start is not False
-    return ended or reasoning_ended
 
 
 class Transcript:

@@ -7,8 +7,7 @@ from collections.abc import Collection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from compile_tier import metrics
-from deployments.ingress.gate import request_id
-from deployments.ingress.replies import CALLER_LEFT, headers_of, path_of
+from deployments.ingress.replies import CALLER_LEFT, headers_of, path_of, request_id
 
 logger = logging.getLogger(__name__)
 

@@ -2,8 +2,6 @@
 
 import ipaddress
 import math
-import re
-import secrets
 from collections.abc import AsyncGenerator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -28,7 +26,6 @@ _LANES = (
     Lane(math.inf, workers=1, niceness=10, queue=64),
 )
 _ADMIT_S, _ADMIT_BYTES = 10.0, 2 * GIB
-_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 
 class Gate:
@@ -98,12 +95,6 @@ class Gate:
         known = self.served | {peer.advert.deployment: peer.advert.served for peer in self.models.live}
         self.served = {name: served for name in self._deployments if (served := known.get(name))}
         self._member.advertise(serving=bool(self.served))
-
-
-def request_id(headers: Mapping[str, str]) -> str:
-    """The caller's, if it is safe in a header and a log line."""
-    given = headers.get("x-request-id", "")
-    return given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(12)
 
 
 @lru_cache

@@ -11,8 +11,9 @@ from admission.errors import Reason, Refusal
 from admission.request import Route
 from compile_tier import metrics
 from compile_tier.spec import Caller
-from deployments.ingress.gate import Gate, request_id
+from deployments.ingress.gate import Gate
 from deployments.ingress.grpc_messages import Responses, completion_request, field_name
+from deployments.ingress.replies import CALLER_LEFT, request_id
 
 _CODES = {
     401: StatusCode.UNAUTHENTICATED,
@@ -24,17 +25,21 @@ _CODES = {
 
 
 async def generate(gate: Gate, request: Any, context: Any) -> AsyncGenerator[Any]:
-    status = 200
+    status = CALLER_LEFT
     try:
         async with aclosing(_responses(gate, request, context)) as responses:
             async for response in responses:
                 yield response
+        status = 200
     except Refusal as refusal:
         status, param = refusal.reason.status, refusal.param and field_name(refusal.param, request)
         metrics.REFUSALS.labels(refusal.reason.value).inc()
         context.set_code(_CODES.get(status, StatusCode.INVALID_ARGUMENT))
         context.set_details(f"{refusal.reason.value}: {f'{param}: ' if param else ''}{refusal.message}")
         raise RuntimeError(refusal.reason.value) from None  # only an exception carries the status to the proxy
+    except Exception:
+        status = Reason.INTERNAL.status
+        raise
     finally:
         metrics.REQUESTS.labels("grpc", status).inc()
 

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from starlette.types import Message, Receive, Scope, Send
 
 from admission.body import body_too_large
-from admission.errors import Reason, Refusal
+from admission.errors import Reason, Refusal, internal_error
 from admission.limits import MIB
 from admission.request import Route
 from admission.tenants import Tenant
@@ -49,7 +49,7 @@ class Relay:
             await passage.refuse(refusal)
         except Exception:
             logger.exception("request %s failed", scope["state"]["request_id"])
-            await passage.refuse(Refusal(Reason.INTERNAL, "The server failed; its log has the cause."))
+            await passage.refuse(internal_error())
 
     async def _read(self, passage: "_Passage", tenant: Tenant) -> bytes:
         limit, parts = tenant.limits.max_body_bytes, []

@@ -1,4 +1,8 @@
-"""Small readings of an ASGI scope, and a refusal as an HTTP response."""
+"""Small readings of a request, and a refusal as an HTTP response."""
+
+import re
+import secrets
+from collections.abc import Mapping
 
 from starlette.responses import Response
 from starlette.types import Scope
@@ -10,6 +14,7 @@ from admission.wire import error_body
 CALLER_LEFT = 499
 
 _ROUTES = {route.value: route for route in Route}
+_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 
 def path_of(scope: Scope) -> str:
@@ -22,6 +27,12 @@ def route_of(scope: Scope) -> Route | None:
 
 def headers_of(scope: Scope) -> dict[str, str]:
     return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+
+
+def request_id(headers: Mapping[str, str]) -> str:
+    """The caller's, if it is safe in a header and a log line."""
+    given = headers.get("x-request-id", "")
+    return given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(12)
 
 
 def local_host(scope: Scope) -> str | None:

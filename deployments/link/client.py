@@ -58,6 +58,7 @@ class Call(Generic[Reply]):
 
 class Client:
     def __init__(self, on_advert: Callable[[Raw], None], on_lost: Callable[[], None]) -> None:
+        self.heard = False  # set by every frame
         self._on_advert, self._on_lost = on_advert, on_lost
         self._calls: dict[int, Call[Any]] = {}
         self._ids = itertools.count(1)
@@ -98,6 +99,7 @@ class Client:
             self._wire.send(number, Frame.CANCEL)
 
     def _on_frame(self, number: int, frame: int, raw: Raw) -> None:
+        self.heard = True
         if call := self._calls.get(number):
             if frame != Frame.ITEM:
                 del self._calls[number]

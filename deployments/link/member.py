@@ -54,7 +54,7 @@ class Member:
             self._posting.cancel()
             self.advertise(draining=True)
             await self._directory.remove(self._role, self.name)
-            await asyncio.sleep(0.1)  # for calls that were sent before the advert arrived
+            await asyncio.sleep(1)  # for calls that were sent before the advert arrived
             while busy() if busy else self.server.open_calls:
                 await asyncio.sleep(0.1)
             self.server.close()

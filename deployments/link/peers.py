@@ -5,6 +5,7 @@ import hashlib
 import logging
 import random
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 from msgspec import Raw
@@ -14,10 +15,11 @@ from compile_tier.tasks import Background
 from deployments.calls import Advert
 from deployments.link.client import Client, LinkLost
 from deployments.link.directory import Directory
-from deployments.link.wire import Method, Reply, Request
+from deployments.link.wire import PULSE_S, Method, Reply, Request
 
 _POLL_S = 0.5
 _CONNECT_S = 3.0
+_MISSED_PULSES = 3
 _PATIENCE_S = 1.0  # for a tier that has no usable replica, which covers the moment in which one is found
 
 logger = logging.getLogger(__name__)
@@ -29,9 +31,22 @@ class Peer:
     def __init__(self, name: str, on_change: Callable[[], None]) -> None:
         self.name = name
         self.up = False
+        self.silent = False
         self.lost = asyncio.Event()
         self.link = Client(self._on_advert, self._on_lost)
         self._on_change = on_change
+
+    async def listen_until_lost(self) -> None:
+        """A frozen process keeps its connection, since its kernel answers for it."""
+        quiet = 0
+        while not self.lost.is_set():
+            self.link.heard = False
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.lost.wait(), PULSE_S)
+            quiet = 0 if self.link.heard else quiet + 1
+            if self.silent != (quiet >= _MISSED_PULSES):
+                self.silent = not self.silent
+                self._on_change()
 
     def _on_advert(self, raw: Raw) -> None:
         self.advert, self.up = msgspec.msgpack.decode(raw, type=Advert), True
@@ -47,7 +62,7 @@ class Peers:
     def __init__(
         self, directory: Directory, role: str, tasks: Background, on_change: Callable[[], None] = lambda: None
     ) -> None:
-        self.live: list[Peer] = []  # connected, and not draining
+        self.live: list[Peer] = []  # connected, not draining, and not silent unless all are
         self._directory, self._role, self._tasks, self._on_change = directory, role, tasks, on_change
         self._known: dict[str, Peer] = {}
         tasks.spawn(self._watch())
@@ -87,7 +102,7 @@ class Peers:
                 async with asyncio.timeout(_CONNECT_S):
                     await peer.link.connect(address)
                 try:
-                    await peer.lost.wait()
+                    await peer.listen_until_lost()
                 finally:
                     peer.link.close()
         except OSError:
@@ -96,7 +111,8 @@ class Peers:
             del self._known[peer.name]
 
     def _refresh(self) -> None:
-        self.live = [peer for peer in self._known.values() if peer.up and not peer.advert.draining]
+        linked = [peer for peer in self._known.values() if peer.up and not peer.advert.draining]
+        self.live = [peer for peer in linked if not peer.silent] or linked
         self._on_change()
 
 

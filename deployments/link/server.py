@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from admission.errors import Reason, Refusal
-from deployments.link.wire import Address, Frame, Method, Reply, Request, Wire, write_refusal
+from admission.errors import Refusal, internal_error
+from deployments.link.wire import PULSE_S, Address, Frame, Method, Reply, Request, Wire, write_refusal
 
 _OPEN = msgspec.msgpack.Decoder(tuple[str, Raw])
 _HELLO_BYTES = 256
@@ -41,6 +41,7 @@ class Server:
 
     async def listen(self, host: str) -> Address:
         self._listener = await asyncio.get_running_loop().create_server(self._accept, host, 0)
+        self._pulse()
         return Address(host, self._listener.sockets[0].getsockname()[1], self._secret)
 
     def advertise(self, advert: object) -> None:
@@ -54,8 +55,14 @@ class Server:
 
     def close(self) -> None:
         self._listener.close()
+        self._next_pulse.cancel()
         for wire in list(self._clients):
             wire.close()
+
+    def _pulse(self) -> None:
+        for wire in self._clients:
+            wire.send(0, Frame.PULSE)
+        self._next_pulse = asyncio.get_running_loop().call_later(PULSE_S, self._pulse)
 
     def _accept(self) -> Wire:
         wire: Wire = Wire(lambda *frame: self._on_frame(wire, *frame), lambda: self._on_lost(wire))
@@ -87,5 +94,4 @@ class Server:
             wire.send(call, Frame.REFUSED, write_refusal(refusal))
         except Exception:
             logger.exception("%s failed", name)
-            fault = Refusal(Reason.INTERNAL, "The server failed; its log has the cause.")
-            wire.send(call, Frame.REFUSED, write_refusal(fault))
+            wire.send(call, Frame.REFUSED, write_refusal(internal_error()))

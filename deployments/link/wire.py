@@ -15,6 +15,8 @@ from admission.errors import Reason, Refusal
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
+PULSE_S = 2.0
+
 _LENGTH = struct.Struct("!I")
 _FRAMES = msgspec.msgpack.Decoder(list[tuple[int, int, Raw]])
 _REFUSAL = msgspec.msgpack.Decoder(tuple[Reason, str, str | None, int | None])
@@ -29,6 +31,7 @@ class Frame(IntEnum):
     ITEM = 4
     END = 5
     REFUSED = 6
+    PULSE = 7  # from the server: its event loop still runs
 
 
 class Address(Struct, frozen=True):

@@ -6,8 +6,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from admission.errors import Reason, Refusal
 from admission.limits import MIB
-from deployments.ingress.gate import request_id
-from deployments.ingress.replies import headers_of, refusal_response, route_of
+from deployments.ingress.replies import headers_of, refusal_response, request_id, route_of
 
 _CAP_VARIABLE = "GRAMMARGATE_PROXY_BODY_BYTES"
 _REQUEST_ID = b"x-request-id"

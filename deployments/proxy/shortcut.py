@@ -56,8 +56,11 @@ async def carry(
             feeding.add_done_callback(lambda _: call.end(LinkLost()))
             while messages := await call.ready():
                 for message in messages:
-                    code = code or message["status"]
-                    yield message
+                    if message:
+                        code = code or message["status"]
+                        yield message
+                    else:
+                        await link.call(calls.HTTP_READ, name)
     except Refusal as refusal:
         if not code:  # otherwise the proxy closes the connection, which tells the caller that its reply was cut
             code, messages = _failure(feeding.result() if feeding.done() else None, refusal, scope)

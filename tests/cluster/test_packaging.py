@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks import servers
-from benchmarks.cluster_load import CHAT, tagged
+from benchmarks.cluster_load import tagged
 from benchmarks.cluster_nodes import CLUSTER
+from benchmarks.load import CHAT
 from tests.cluster import needs
 
 ROOT = CLUSTER.parent

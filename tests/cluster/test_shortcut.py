@@ -35,6 +35,10 @@ class Ingress:
         if request.url.path == "/echo":
             seen = f"{self.advert.node} {request.client.host} {request.headers['x-a']} {request.url.query} "
             await Response(seen.encode() + await request.body(), 201)(scope, receive, send)
+        elif request.url.path == "/long":
+            await send({"type": "http.response.start", "status": 200, "headers": []})
+            for self.parts in range(1, 101):
+                await send({"type": "http.response.body", "body": b"x" * 10_000, "more_body": self.parts < 100})
         elif request.url.path == "/unread":
             await asyncio.sleep(0.05)
             await Response(status_code=401)(scope, receive, send)
@@ -48,7 +52,8 @@ class Ingress:
 
 class Site:
     def __init__(self, live):
-        self.live, self.deployment = live, "ingress"
+        self.live, self.deployment, self.reading = live, "ingress", asyncio.Event()
+        self.reading.set()
         router = mock.Mock(match_route=lambda _: ("/", self.handle(), False), match_route_pattern=lambda *_: "/")
         self.proxy = HTTPProxy("here", "127.0.0.1", False, router, "proxy")
 
@@ -64,6 +69,7 @@ class Site:
         scope["headers"] = [(b"x-request-id", b"r"), (b"x-a", b"header")]
 
         async def send(message):
+            await self.reading.wait()
             self.sent.append(message)
 
         return asyncio.create_task(self.proxy(scope, self.inbox.get, send))
@@ -111,6 +117,17 @@ async def test_serve_carries_other_applications_and_requests_that_no_ingress_is_
 async def test_a_body_that_the_ingress_does_not_read_is_not_taken_from_the_caller(site):
     await site.start("/unread", *[b"part"] * 100)
     assert site.reply[0] == 401 and site.inbox.qsize() > 90
+
+
+async def test_a_reply_waits_in_the_ingress_for_a_caller_that_is_not_reading(site):
+    site.reading.clear()
+    request, ingress = site.start("/long", b""), site.live[0]
+    await ingress.reached.wait()
+    await asyncio.sleep(0.05)
+    assert ingress.parts < 20 and ingress.tunnel.open
+    site.reading.set()
+    await request
+    assert site.reply == (200, b"x" * 1_000_000)
 
 
 @pytest.mark.parametrize("path", ["/wait", "/stream"])

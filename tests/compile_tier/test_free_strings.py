@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from admission.request import Whitespace
 from compile_tier.grammars import workbench
 from compile_tier.grammars.engines import Engines
+from compile_tier.grammars.trial import Trial
 from compile_tier.spec import Kind
 from tests.compile_tier.tiny import CALL, EOS, spec, tiny_vocabulary
 
@@ -27,6 +28,7 @@ SCHEMAS = {
     "records and lists": record(a=TEXT, b={"type": "array", "items": TEXT}, c=TEXT),
     "a constant beside a string": {"anyOf": [record(a={"const": "aaaa"}, b=TEXT), record(a=TEXT)]},
     "constrained strings": record(a=TEXT | {"maxLength": 5}, b=TEXT | {"pattern": "a+b"}, c=TEXT),
+    "a pattern that loops": record(a=TEXT | {"pattern": "^[a0]*$"}, b=TEXT),
     "any value": {},
 }
 CALLS = [
@@ -89,6 +91,14 @@ def test_every_mask_is_the_one_that_xgrammar_gives_when_it_sees_every_token(buil
     with mock.patch.object(xgrammar.GrammarMatcher, "accept_token", counted):
         taken = walk_both(build.engines, program, random.Random(1))
     assert taken < sum(accepted) < 2 * taken, "no token was skipped"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_text_of_a_string_counts_while_a_constant_could_still_be_meant(build, order):
+    options = [record(a={"const": "0123456789"}, b=TEXT), record(a=TEXT)][::order]
+    program, trial = build(json.dumps({"anyOf": options}), Kind.JSON), Trial(build.engines)
+    texts = [json.dumps({"a": text, "b": "any text"}) for text in ("0123456789", "0123456789x", "01234")]
+    assert [trial.allows(build.engines.load(program), text) for text in texts] == [True, False, False]
 
 
 def test_a_callers_own_rules_see_every_token(build):

@@ -158,7 +158,7 @@ def test_a_schema_stays_on_llguidance_if_any_state_of_its_artifact_is_slow_even_
     def behind_a_long_constant(last):
         return {"type": "array", "prefixItems": [{"const": "1" * 100}, last], "items": False}
 
-    assert wordy(behind_a_long_constant({"type": "string", "minLength": 1}), only_engine=False).path is Path.ARTIFACT
+    assert wordy(behind_a_long_constant({"type": "string"}), only_engine=False).path is Path.ARTIFACT
     slow = behind_a_long_constant({"type": "string", "pattern": "^[^0-9].*$"})
     assert "llguidance suits" in wordy(slow, only_engine=False).message
     assert wordy(slow, only_engine=True).path is Path.ARTIFACT
@@ -167,6 +167,13 @@ def test_a_schema_stays_on_llguidance_if_any_state_of_its_artifact_is_slow_even_
 def test_a_schema_too_large_for_an_artifact_stays_on_llguidance(wordy):
     declined = wordy({"type": "boolean"}, only_engine=False, budget=replace(BUDGET, max_artifact_bytes=10))
     assert "llguidance suits" in declined.message
+
+
+def test_ebnf_stays_on_xgrammar_at_any_size_as_llguidance_can_lose_some_of_its_language(build, vocabulary, allows):
+    source = 'root ::= name "_id" | "(" root ")"\nname ::= [a-z_]+'
+    asked = spec(source, Kind.EBNF, vocabulary.digest(), budget=replace(BUDGET, max_artifact_bytes=10))
+    programs = workbench.build_llguidance(asked), workbench.build_xgrammar(asked, only_engine=False)
+    assert [allows(program, ["user_id"]) for program in programs] == [[False], [True]]
 
 
 def test_tags_with_special_tokens_or_xml_are_left_to_xgrammar(build, allows):

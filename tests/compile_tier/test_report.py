@@ -30,3 +30,10 @@ def test_a_keyword_is_named_in_its_own_tool_and_not_in_the_grammar_that_vllm_bui
 )
 def test_a_tool_whose_schema_is_not_in_the_grammar_is_left_to_the_finish_whole(source, kind, fields):
     assert unchecked(source, kind) == [(field, "", "parameters") for field in fields]
+
+
+def test_tools_with_the_same_schema_are_each_named():
+    twins = [Tool(name, f"tools[{name}]", json.dumps(LISTS).encode()) for name in "01"]
+    form = Form(Kind.TAG, "", unchecked=(("/0/properties/a", "uniqueItems"),))
+    found = unchecked_in_fields(form, spec(json.dumps([LISTS]), Kind.TAG, from_tools=True), "tools", twins)
+    assert [each.param for each in found] == ["tools[0]", "tools[1]"]

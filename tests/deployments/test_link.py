@@ -1,11 +1,17 @@
 import asyncio
+from unittest import mock
 
 import pytest
 from msgspec.structs import replace
 
 from admission.errors import Reason, Refusal
+from compile_tier.tasks import Background
+from deployments.calls import Advert
 from deployments.link import client as client_module
+from deployments.link import peers as peers_module
+from deployments.link import server as server_module
 from deployments.link.client import Client, LinkLost
+from deployments.link.peers import Peers
 from deployments.link.server import Server
 from deployments.link.wire import Method
 
@@ -93,3 +99,30 @@ async def test_a_reply_that_is_not_read_is_dropped(pair, monkeypatch):
         assert len(await call.ready()) == 11
         with pytest.raises(Refusal, match="not being read"):
             await call.ready()
+
+
+async def test_a_frozen_replica_is_passed_over_until_it_speaks_again_or_is_the_only_one(monkeypatch):
+    for module in (server_module, peers_module):
+        monkeypatch.setattr(module, "PULSE_S", 0.01)
+    servers = {name: Server(Advert(name, 0)) for name in "ab"}
+    addresses = {name: await server.listen("127.0.0.1") for name, server in servers.items()}
+    directory = mock.AsyncMock()
+    directory.replicas.return_value, directory.address.side_effect = list(servers), lambda _, name: addresses[name]
+    peers = Peers(directory, "role", tasks := Background())
+
+    async def live_become(*names):
+        async with asyncio.timeout(5):
+            while {peer.name for peer in peers.live} != set(names):
+                await asyncio.sleep(0.005)
+
+    await live_become("a", "b")
+    servers["a"]._next_pulse.cancel()
+    await live_become("b")
+    servers["a"]._pulse()
+    await live_become("a", "b")
+    servers["a"]._next_pulse.cancel()
+    await live_become("b")
+    servers["b"].close()
+    await live_become("a")
+    tasks.cancel()
+    servers["a"].close()
