@@ -30,7 +30,7 @@ def server(tmp_path_factory):
     port = free_port()
     speculation = json.dumps({"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 2})
     flags = [*PACED, *TOOLS, "--async-scheduling", "--speculative-config", speculation, "--served-model-name", "smol"]
-    flags += ["--settings", folder / "settings.json", "--grpc-port", port]
+    flags += ["--settings", folder / "settings.json", "--grpc-port", port, "--allowed-origins", '["http://page.test"]']
     with running(
         "grammargate", weightless_model(folder / "model"), *flags, env={"STEP_MS": "3"}, key="main"
     ) as started:

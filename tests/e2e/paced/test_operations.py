@@ -23,8 +23,8 @@ def test_a_request_id_runs_through_the_reply_and_the_log(server):
 
 def test_only_the_ingress_answers_for_cors(server):
     reply = server.http.post("/v1/completions", json={"prompt": "Hi"}, headers={"origin": "http://page.test"})
-    assert reply.headers["access-control-allow-origin"] == "*"
-    assert reply.headers.get("vary", "").count("Origin") <= 1
+    assert reply.headers["access-control-allow-origin"] == "http://page.test"
+    assert reply.headers["vary"] == "Origin"
 
 
 def test_an_id_that_could_forge_a_log_line_is_replaced(server):
