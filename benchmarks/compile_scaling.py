@@ -10,6 +10,8 @@ import math
 import time
 from contextlib import suppress
 
+from prometheus_client import REGISTRY
+
 from admission.errors import Refusal
 from admission.limits import Limits
 from benchmarks import costly
@@ -43,10 +45,17 @@ async def compiles_a_second(vocabulary, schemas, workers):
         for spec in specs:
             await build(pool, spec, 1.0)
 
-    start = time.perf_counter()
+    start, before_s = time.perf_counter(), _charged_s()
     await asyncio.gather(*(caller() for _ in range(4)))
+    seconds, cpu_s = time.perf_counter() - start, _charged_s() - before_s
     pool.close()
-    return len(schemas) / (time.perf_counter() - start)
+    return [workers, len(schemas) / seconds, cpu_s / seconds, 1e3 * cpu_s / len(schemas)]
+
+
+def _charged_s():
+    return (
+        REGISTRY.get_sample_value("grammargate_tenant_seconds_total", {"tenant": "benchmark", "work": "compile"}) or 0
+    )
 
 
 async def replacement_ms(vocabulary):
@@ -68,9 +77,9 @@ def main():
     parser.add_argument("--count", type=int, default=200)
     args = parser.parse_args()
     vocabulary, schemas = vocabulary_named(MODEL), real_schemas(args.data, args.count)
-    one, two = (asyncio.run(compiles_a_second(vocabulary, schemas, workers)) for workers in (1, 2))
-    columns = ["One worker, compiles/s", "Two workers", "Ratio", "Replacement: median, ms", "Slowest"]
-    print_table(columns, [[one, two, two / one, *asyncio.run(replacement_ms(vocabulary))]])
+    rows = [asyncio.run(compiles_a_second(vocabulary, schemas, workers)) for workers in (1, 2, 1, 2)]
+    print_table(["Workers", "Compiles/s", "Cores kept busy", "CPU ms a compile"], rows)
+    print_table(["Replacement: median, ms", "Slowest"], [asyncio.run(replacement_ms(vocabulary))])
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ import asyncio
 import json
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.load import NAME, NAMED, chat, client, report_schema, under
-from benchmarks.samples import real_schemas, sample_parser
+from benchmarks.samples import in_time, real_schemas, sample_parser, without_stalls
 from benchmarks.servers import PACED, running, weightless_model
 from benchmarks.tables import percentile, print_table
 
@@ -22,7 +23,7 @@ async def measure(server, schemas, replicas):
     async with client(server) as ask:
 
         async def sweep(model=NAME):
-            results = [await ask(chat(under(schema), 1, model=model)) for schema in schemas]
+            results = [await in_time(ask(chat(under(schema), 1, model=model)), schema) for schema in schemas]
             await asyncio.to_thread(server.wait_until_idle)
             return results
 
@@ -57,12 +58,17 @@ def main():
         model = weightless_model(Path(folder, "model"), args.vocabulary)
         settings = Path(folder, "settings.json")
         settings.write_text(json.dumps({"models": [{"flags": [str(model), NAMED[0], n]} for n in (NAME, _OTHER)]}))
-        for kind in args.servers:
+
+        def run(kind, schemas):
             ours = kind == "grammargate"
             served = [f"--settings={settings}"] if ours else [model, *NAMED]
             with running(kind, *served, *PACED, "--async-scheduling") as server:
-                rows.append([kind, *asyncio.run(measure(server, schemas, [NAME, _OTHER] if ours else [NAME]))])
-    columns = ["Served", "No schema", "Known", "New: mean wait", "p50", "p99", "First token p99"]
+                return asyncio.run(measure(server, schemas, [NAME, _OTHER] if ours else [NAME]))
+
+        for kind in args.servers:
+            row, stalls = without_stalls(partial(run, kind), schemas)
+            rows.append([kind, stalls, *row])
+    columns = ["Stalled", "Served", "No schema", "Known", "New: mean wait", "p50", "p99", "First token p99"]
     columns += ["From another replica: mean wait", "On artifacts"]
     print_table([f"{len(schemas)} schemas, {args.vocabulary}, ms", *columns], rows)
 

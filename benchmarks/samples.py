@@ -1,12 +1,15 @@
 """Samples of real schemas, from the data of MaskBench."""
 
 import argparse
+import asyncio
 import json
 import zlib
 from pathlib import Path
 
 from benchmarks.load import PEERS
 from benchmarks.servers import MODEL
+
+_STALL_S = 15
 
 
 def sample_parser(doc, count):
@@ -43,3 +46,24 @@ def part_parser(doc):
     parser.add_argument("--every", type=int, default=1, help="take every Nth schema of the part")
     parser.add_argument("--tokenizer", default=MODEL)
     return parser
+
+
+class Stalled(Exception):
+    """A server hung on the schema that is this error's argument."""
+
+
+async def in_time(reply, schema):
+    try:
+        return await asyncio.wait_for(reply, _STALL_S)
+    except TimeoutError:
+        raise Stalled(schema) from None
+
+
+def without_stalls(run, schemas):
+    """Stock vLLM can spend many minutes on a real schema, so `run` starts again without it. Also returns how many."""
+    kept = list(schemas)
+    while True:
+        try:
+            return run(kept), len(schemas) - len(kept)
+        except Stalled as stalled:
+            kept.remove(stalled.args[0])
