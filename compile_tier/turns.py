@@ -30,6 +30,14 @@ def in_turns(waiting: Iterable[T], running: Iterable[T], caller_of: Callable[[T]
     return sorted(sorted(waiting, key=connections_turn), key=tenants_turn)
 
 
+def settle(future: Future[T], work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+
 class SharedThreads:
     """Lets one tenant occupy only `most` of an executor's threads. A job cancelled while it waits never runs."""
 
@@ -58,11 +66,7 @@ class SharedThreads:
             future, work = jobs.popleft()
             if jobs:
                 connections[connection] = jobs
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
+        settle(future, work)
         with self._lock:
             if not connections:
                 self._threads[tenant] -= 1

@@ -31,6 +31,7 @@ from deployments.engine.generation import Generation
 from deployments.engine.grammars import Grammars
 from deployments.engine.seam import Seam
 from deployments.engine.traffic import Traffic
+from deployments.engine.turnstile import Turnstile
 from deployments.link.member import Member
 from deployments.settings import ModelSettings
 from deployments.tier_client import TierClient
@@ -39,6 +40,7 @@ from deployments.tier_client import TierClient
 class Frontend:
     def __init__(self) -> None:
         self._resources = AsyncExitStack()
+        self._turnstile = Turnstile()
 
     async def start(self, flags: bytes, settings: ModelSettings, folder: Path, member: Member) -> None:
         args = pickle.loads(flags)
@@ -49,7 +51,8 @@ class Frontend:
         init_parser_plugin(args)
         self._engine = engine = _start_engine(args)
         self._resources.callback(engine.shutdown, timeout=0)
-        hooks.share_renderer(engine.renderer)
+        unbounded = args.trust_request_chat_template or args.enable_prompt_embeds
+        hooks.share_renderer(engine.renderer, cost_follows_size=not unbounded)
 
         tier = TierClient(member, msgspec.msgpack.decode(seam.vocabulary_file.read_bytes(), type=Vocabulary))
         seam.vocabulary_file.unlink()
@@ -79,6 +82,7 @@ class Frontend:
         if self._engine.errored:
             raise errors.engine_dead()
         exchange = Exchange(forward, emit)
+        await self._turnstile.wait()
         if forward.admitted.route is Route.CHECK:
             body = orjson.dumps(await check(exchange, self._app.state, self._grammars))
             emit(exchange.head([(b"content-type", b"application/json")]))

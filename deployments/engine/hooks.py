@@ -1,6 +1,7 @@
 """Every change that a replica makes to vLLM's frontend. tests/deployments/test_hooks.py pins each."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -12,9 +13,11 @@ from vllm.tool_parsers import structural_tag_registry, utils
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 from vllm.v1.structured_output import backend_xgrammar
 
-from compile_tier.turns import SharedThreads
+from compile_tier.turns import SharedThreads, settle
 from deployments.engine.exchange import CURRENT
 from deployments.engine.seam import BACKEND
+
+_INLINE_BYTES = 2048  # of a body, whose prompt then costs less than a trip to another thread
 
 
 def install() -> None:
@@ -24,15 +27,23 @@ def install() -> None:
     _follow_parsers()
 
 
-def share_renderer(renderer: Any) -> None:
-    """Prompts are tokenized on a few threads in order of arrival, so one batch could hold up everybody's."""
+def share_renderer(renderer: Any, cost_follows_size: bool) -> None:
+    """Prompts are tokenized on a few threads in order of arrival, so one batch could hold up everybody's.
+
+    `cost_follows_size` unless a small body can bring a chat template or a sparse tensor.
+    """
     executor = renderer._executor
     submit = executor.submit
     threads = SharedThreads(submit, most=max(executor._max_workers // 2, 1))
 
     def submit_in_turn(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         work, exchange = partial(function, *args, **kwargs), CURRENT.get(None)
-        return threads.submit(exchange.forward.caller, work) if exchange else submit(work)
+        if exchange is None:
+            return submit(work)
+        if cost_follows_size and len(exchange.forward.admitted.body) <= _INLINE_BYTES:
+            settle(future := Future[Any](), work)
+            return future
+        return threads.submit(exchange.forward.caller, work)
 
     executor.submit = submit_in_turn
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,7 @@ from unittest import mock
 import pytest
 
 from benchmarks.servers import MODEL
+from compile_tier.spec import Caller
 from tests.admission.cases import schema_of_depth
 
 pytestmark = pytest.mark.slow
@@ -114,3 +116,20 @@ def _stream_json_with_no_tools(parser_name):
 
 def test_a_tool_parser_leaves_constrained_json_alone_in_a_request_with_no_tools(hooked):
     assert hooked(_stream_json_with_no_tools, "llama3_json") == '{"name": "f", "parameters": {}}'
+
+
+def _renders_in_place(body_bytes, cost_follows_size):
+    from vllm.renderers.base import _SwappableExecutor
+
+    from deployments.engine import hooks
+    from deployments.engine.exchange import CURRENT
+
+    admitted = SimpleNamespace(body=b" " * body_bytes)
+    CURRENT.set(SimpleNamespace(forward=SimpleNamespace(admitted=admitted, caller=Caller("a"))))
+    hooks.share_renderer(renderer := SimpleNamespace(_executor=_SwappableExecutor(max_workers=1)), cost_follows_size)
+    return renderer._executor.submit(threading.get_ident).result() == threading.get_ident()
+
+
+def test_only_a_prompt_that_is_known_to_be_small_is_rendered_on_the_event_loop(hooked):
+    cases = [(2048, True), (2049, True), (10, False)]
+    assert [hooked(_renders_in_place, *case) for case in cases] == [True, False, False]
