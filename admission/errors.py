@@ -33,11 +33,7 @@ class Reason(Enum):
     CONSTRAINT_VIOLATED = "constraint_violated", 422, "The reply ended without obeying its constraint."
     MASK_OVERRUN = "mask_overrun", 422, "The grammar went past its budget during decoding."
     CHECK_TOO_COSTLY = "check_too_costly", 422, "Checking the finished reply went past its budget."
-    TOO_MANY_REQUESTS = (
-        "too_many_requests",
-        429,
-        "The tenant is at its cap on open requests or their bytes.",
-    )
+    TOO_MANY_REQUESTS = "too_many_requests", 429, "The tenant is at its cap on open requests or their bytes."
     OVER_SHARE = "over_share", 429, "The tenant is past its share of compile time while others need it."
     INTERNAL = "internal_error", 500, "A fault in the server."
     OVERLOADED = "overloaded", 503, "A queue or cache is full, or the machine is too busy."

@@ -9,10 +9,11 @@ from admission.errors import Reason, Refusal
 from admission.request import Tool
 from compile_tier.finish import Demand, FinishCheck, Reply
 from compile_tier.plan import Form, Program
+from compile_tier.schemas.references import below
 from compile_tier.spec import Kind, Spec
 
 
-class Unchecked(NamedTuple):
+class AtFinish(NamedTuple):
     """A keyword that is left to the finish check."""
 
     param: str | None
@@ -30,7 +31,7 @@ async def example(finish: FinishCheck, demand: Demand, reply: Reply, allowed: bo
     return {"allowed": allowed, "valid": True}
 
 
-def report(program: Program, unchecked: list[Unchecked], examples: list[dict[str, Any]]) -> dict[str, Any]:
+def report(program: Program, unchecked: list[AtFinish], examples: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "object": "grammar.check",
         "engine": program.path.engine,
@@ -46,7 +47,7 @@ def report(program: Program, unchecked: list[Unchecked], examples: list[dict[str
     }
 
 
-def unchecked_in_fields(form: Form, spec: Spec, param: str | None, tools: Sequence[Tool] = ()) -> list[Unchecked]:
+def unchecked_in_fields(form: Form, spec: Spec, param: str | None, tools: Sequence[Tool] = ()) -> list[AtFinish]:
     """Each keyword's place in what the caller sent, even if vLLM built the grammar from several tools."""
     schemas = {tool.param: _bare(json.loads(tool.parameters)) for tool in tools if tool.parameters and spec.from_tools}
     source = json.loads(spec.source) if schemas and spec.kind in (Kind.JSON, Kind.TAG) else None
@@ -58,9 +59,9 @@ def unchecked_in_fields(form: Form, spec: Spec, param: str | None, tools: Sequen
     for pointer, keyword in form.unchecked:
         place = next((place for place in places if f"{pointer}/".startswith(f"{place}/")), "")
         fields: Sequence[str | None] = places.get(place) or [param]
-        found += [Unchecked(field, pointer.removeprefix(place), keyword) for field in fields]
+        found += [AtFinish(field, pointer.removeprefix(place), keyword) for field in fields]
     masked = {field for fields in places.values() for field in fields}
-    found += [Unchecked(field, "", "parameters") for field, schema in schemas.items() if schema and field not in masked]
+    found += [AtFinish(field, "", "parameters") for field, schema in schemas.items() if schema and field not in masked]
     return list(dict.fromkeys(found))
 
 
@@ -73,7 +74,7 @@ def _places(node: Any, pointer: str, by_keys: dict[frozenset[str], dict[str, Any
             return
     for key, child in node.items() if isinstance(node, dict) else enumerate(node or ()):
         if isinstance(child, dict | list):
-            yield from _places(child, f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}", by_keys)
+            yield from _places(child, below(pointer, key), by_keys)
 
 
 def _bare(schema: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from compile_tier.grammars.regexes import for_xgrammar
 from compile_tier.grammars.tag_lark import LarkWriter
 from compile_tier.plan import Form
 from compile_tier.schemas.schema import Schema, Written
+from compile_tier.schemas.whitespace import MAX_GAP
 from compile_tier.spec import Kind, Spec
 from compile_tier.tag_schemas import Embedded, Json, embedded_schemas, formats, is_json, root_format
 
@@ -50,7 +51,7 @@ class StructuralTag:
                 node.clear()
                 node.update(type="grammar", grammar=str(grammar))
             else:
-                gap = 8 if self._spec.whitespace is Whitespace.FREE else 2
+                gap = MAX_GAP if self._spec.whitespace is Whitespace.FREE else 2
                 node.update(
                     json_schema=schema.xgrammar.schema,
                     max_whitespace_cnt=node.get("max_whitespace_cnt") or gap,

@@ -183,7 +183,8 @@ def _quoted(regex: Regex) -> Regex:
                 raise _Unspellable
             if high is not None:
                 return repeat(_quoted(chars), low, high)
-            plain, run = _unescaped(chars), repeat(_unescaped(chars), 0, None)
+            plain = _unescaped(chars)
+            run = repeat(plain, 0, None)
             escaped = sequence(_escapes(chars), run)
             return sequence(either(sequence(plain, run), escaped) if low else run, repeat(escaped, 0, None))
         case Repeat(body, low, high):
